@@ -1,0 +1,1 @@
+"""The arithmetic of a round, on plain arrays. State is handed in."""

@@ -1,0 +1,1 @@
+"""Economics: markets, menus, their audit, and what a client is paid."""

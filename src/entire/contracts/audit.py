@@ -1,0 +1,78 @@
+"""Check a menu against the definitions alone. Nothing here is shared with the solvers."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from entire.arrays import Array
+from entire.contracts.choice import STAYS_OUT, TOLERANCE, Offer
+from entire.contracts.menu import Menu, bound_by_budget, offers_choice
+
+
+@dataclass(frozen=True, slots=True)
+class Violation:
+    """A broken promise, and its size: money over the budget, utility that a type gains, or level under the floor.
+
+    `cost` names the type that gains, and `prefers` the index of the item that it takes, or None if it
+    gains by staying out. Both are None for the budget.
+    """
+
+    check: Literal["budget_feasible", "individually_rational", "incentive_compatible", "min_participation"]
+    size: float
+    cost: float | None = None
+    prefers: int | None = None
+
+
+@dataclass(frozen=True)
+class Audit:
+    """The three promises of a menu. A check that does not apply is None."""
+
+    budget_feasible: bool | None
+    individually_rational: bool
+    incentive_compatible: bool | None
+    violations: tuple[Violation, ...]
+
+    @property
+    def passed(self) -> bool:
+        return not self.violations
+
+
+def audit(menu: Menu, *, others: Menu | None = None, min_participation: float = 0) -> Audit:
+    """Check that a menu fits its budget, that no type loses by signing, and that none gains by lying.
+
+    `others` holds further items on offer that are meant for no type; they are numbered after the
+    menu's own. `min_participation` is a floor that every level must meet. Time is O(K log K) and memory O(K) for K types.
+    """
+    market = menu.market
+    value = market.sensitivity * menu.reward
+    own = value - market.costs * menu.participation**market.cost_exponent
+
+    overspend = market.clients * float(np.sum(market.shares * menu.reward)) - menu.budget
+    feasible = overspend <= TOLERANCE * menu.budget if bound_by_budget(menu) else None
+    violations = [Violation("budget_feasible", overspend)] if feasible is False else []
+
+    losing = np.flatnonzero(own < -TOLERANCE * value)
+    violations += [
+        Violation("individually_rational", loss, cost)
+        for loss, cost in zip((-own[losing]).tolist(), market.costs[losing].tolist(), strict=True)
+    ]
+    low = np.flatnonzero(menu.participation < min_participation * (1 - TOLERANCE))
+    violations += [
+        Violation("min_participation", min_participation - float(menu.participation[index]), float(market.costs[index]))
+        for index in low
+    ]
+    lies = _lies(menu, [menu, others] if others else [menu], own) if offers_choice(menu) else None
+    return Audit(feasible, not losing.size, None if lies is None else not lies, (*violations, *(lies or ())))
+
+
+def _lies(menu: Menu, on_offer: list[Menu], own: Array) -> list[Violation]:
+    market = menu.market
+    participation = np.concatenate([part.participation for part in on_offer])
+    reward = np.concatenate([part.reward for part in on_offer])
+    best, utility = Offer(participation, reward, market.sensitivity, market.cost_exponent).best(market.costs)
+    gain = utility - own
+    slack = TOLERANCE * market.sensitivity * np.maximum(menu.reward, reward[best])
+    lying = np.flatnonzero((best != STAYS_OUT) & (gain > slack))
+    rows = zip(gain[lying].tolist(), market.costs[lying].tolist(), best[lying].tolist(), strict=True)
+    return [Violation("incentive_compatible", *row) for row in rows]

@@ -1,0 +1,61 @@
+"""Exact money: integer minor units, and prices as fractions of them."""
+
+import functools
+from dataclasses import dataclass
+from decimal import Decimal
+from fractions import Fraction
+
+from entire.errors import InputError
+
+MAX_UNITS = 2**62  # SQLite's integers have 64 bits.
+
+
+@dataclass(frozen=True, slots=True)
+class Terms:
+    """What one client signed. `price` is the pay for an accepted update, in minor units."""
+
+    client: str
+    participation: float
+    reward: float
+    examples: int
+    price: Fraction
+
+    def earned(self, updates: int) -> int:
+        """The running total is rounded down, never each instalment, so that errors do not add up."""
+        return updates * self.price.numerator // self.price.denominator
+
+
+@functools.lru_cache(maxsize=4096)
+def exact_price(participation: float, reward: float, rounds: int, decimals: int) -> Fraction:
+    """r / (q·T) in minor units. Floats that stand for a simple fraction, as 0.1 does, become it."""
+    price = Fraction(reward) / (Fraction(participation) * rounds)
+    unit = 10**decimals
+    for simple in (price.limit_denominator(10**6) * unit, (price * unit).limit_denominator(10**6)):
+        if abs(simple - price * unit) * 10**14 <= simple:
+            return simple
+    return price * unit
+
+
+def budget_units(budget: float, decimals: int) -> int:
+    """The budget as it was written, rounded down to the currency."""
+    units = int(Fraction(str(budget)) * 10**decimals)
+    if units < 1:
+        raise InputError(
+            f"contracts.budget = {budget:g} is less than the smallest coin at "
+            f"contracts.currency_decimals = {decimals}. Raise one of the two."
+        )
+    check_countable(units, decimals)
+    return units
+
+
+def check_countable(units: int, decimals: int) -> None:
+    if units > MAX_UNITS:
+        raise InputError(
+            f"The run could pay {units / 10**decimals:g}, but at contracts.currency_decimals = {decimals} the "
+            f"ledger counts up to {MAX_UNITS / 10**decimals:.3g}. Use fewer decimals or a larger unit of money."
+        )
+
+
+def amount(units: int, decimals: int) -> Decimal:
+    """Minor units as an exact amount of the currency."""
+    return Decimal(f"{units}e-{decimals}")

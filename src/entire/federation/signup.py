@@ -1,0 +1,70 @@
+"""From clients' answers to their final terms."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from entire.contracts.confirmation import SignedItems, confirmed_scale
+from entire.contracts.money import Terms, budget_units, check_countable, exact_price
+from entire.errors import InputError
+from entire.federation.fleet import Answer
+
+
+@dataclass(frozen=True)
+class PayRules:
+    """`risk` is the accepted chance of reaching the cap; with None there is no scaling and no cap."""
+
+    budget: float
+    rounds: int
+    decimals: int
+    cost_exponent: float
+    schedule: str
+    risk: float | None
+    proven: bool = False
+
+
+@dataclass(frozen=True)
+class SignUp:
+    """Terms are in the order of the clients' ids, so a run does not depend on who answered first."""
+
+    terms: list[Terms]
+    signed_levels: list[float]
+    declined: dict[str, int | None]
+    scale: float
+
+
+def sign_up(answers: Iterable[Answer], rules: PayRules) -> SignUp:
+    answers = sorted(answers, key=lambda answer: answer.client)
+    signed = [answer for answer in answers if answer.participation > 0]
+    if not signed:
+        raise InputError(
+            f"None of the {len(answers):,} clients signed a contract. Their costs lie above what the menu "
+            "pays: design it for higher market.costs."
+        )
+    scale = 1.0
+    if rules.risk is not None:
+        scale = confirmed_scale(
+            SignedItems.of(*np.array([(answer.participation, answer.reward) for answer in signed]).T),
+            budget=budget_units(rules.budget, rules.decimals) / 10**rules.decimals,
+            rounds=rules.rounds,
+            cost_exponent=rules.cost_exponent,
+            schedule=rules.schedule,
+            risk=rules.risk,
+            proven=rules.proven,
+        )
+    level_scale = scale ** (1 / rules.cost_exponent)
+    terms = [
+        Terms(
+            client=answer.client,
+            participation=answer.participation * level_scale,
+            reward=answer.reward * scale,
+            examples=answer.examples or 0,
+            price=exact_price(answer.participation, answer.reward * (scale / level_scale), rules.rounds, rules.decimals),
+        )
+        for answer in signed
+    ]
+    if rules.risk is None:
+        check_countable(sum(one.earned(rules.rounds) for one in terms), rules.decimals)
+    declined = {answer.client: answer.examples for answer in answers if answer.participation == 0}
+    return SignUp(terms, [answer.participation for answer in signed], declined, scale)

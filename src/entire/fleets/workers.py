@@ -1,0 +1,149 @@
+"""Spread local training over the cores, and give the updates back in order."""
+
+import itertools
+import math
+import mmap
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import contextmanager
+from typing import TypeAlias
+
+import numpy as np
+import torch
+from threadpoolctl import threadpool_limits
+
+from entire.arrays import Array
+from entire.errors import EntireError
+from entire.learning.local import Job, Trainer
+from entire.local_work import Assignment, LocalTraining
+from entire.weights import Weights
+
+Buffers: TypeAlias = Mapping[str, Array]
+
+# Set in each worker. A fork inherits the data, the model and users' closures without copying them.
+_inherited: "Workers"
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def exit_with_parent() -> None:
+    """Leave Ctrl-C to the parent, and do not outlive it even if it is killed."""
+
+    def wait() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=wait, daemon=True).start()
+
+
+class Workers:
+    """One group of clients a core. Weights and updates cross in a fixed amount of shared memory."""
+
+    def __init__(self, trainer: Trainer, like: Array, count: int) -> None:
+        self._trainer, self._like, self._count = trainer, like, count
+        self._pool: ProcessPoolExecutor | None = None
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Where forking is unsafe, this process trains alone, with as many threads."""
+        threads_before = torch.get_num_threads()
+        with threadpool_limits(1, "blas"):
+            try:
+                torch.set_num_threads(1)
+                if self._count > 1 and sys.platform == "linux" and not multiprocessing.current_process().daemon:
+                    self._fork()
+                if self._pool is None:
+                    torch.set_num_threads(self._count)
+                yield
+            finally:
+                self._stop()
+                torch.set_num_threads(threads_before)
+
+    def train(self, weights: Weights, local: LocalTraining, jobs: Iterable[Job], count: int) -> Iterator[Weights]:
+        """Each of the `count` updates is valid until the next is asked for."""
+        lanes = self._count if self._pool else 1
+        group_count = min(count, lanes * math.ceil(count / (lanes * self._trainer.group_size)))
+        jobs = iter(jobs)
+        groups = (list(itertools.islice(jobs, (count + place) // group_count)) for place in range(group_count))
+        if self._pool is None:
+            for group in groups:
+                yield from self._trainer.train(weights, local, group)
+            return
+        self._parameters[:] = weights.parameters
+        waiting: deque[tuple[int, Future[list[Buffers | Weights]]]] = deque()
+        try:
+            for slot, group in zip(itertools.cycle(range(len(self._slots))), groups):
+                if len(waiting) == len(self._slots):
+                    yield from self._collect(*waiting.popleft())
+                for row, (_, assignment) in zip(self._slots[slot], group, strict=False):
+                    if assignment.correction is not None:
+                        row[:] = assignment.correction
+                brief = [(index, work.seed, work.correction is not None) for index, work in group]
+                waiting.append((slot, self._pool.submit(_work, slot, weights.buffers, local, brief)))
+            while waiting:
+                yield from self._collect(*waiting.popleft())
+        except BrokenProcessPool as error:
+            raise EntireError(
+                "A training process died, perhaps for lack of memory. Every committed round is safe: "
+                "resume the run, with a lower training.workers if it happens again."
+            ) from error
+
+    def _collect(self, slot: int, result: "Future[list[Buffers | Weights]]") -> Iterator[Weights]:
+        for row, rest in zip(self._slots[slot], result.result(), strict=False):
+            yield rest if isinstance(rest, Weights) else Weights(row, rest)
+
+    def _fork(self) -> None:
+        shape = (2 * self._count, self._trainer.group_size, len(self._like))
+        memory = mmap.mmap(-1, (math.prod(shape[:2]) + 1) * self._like.nbytes)
+        shared = np.frombuffer(memory, self._like.dtype)
+        self._parameters, self._slots = shared[: shape[2]], shared[shape[2] :].reshape(shape)
+        self._pool = ProcessPoolExecutor(self._count, multiprocessing.get_context("fork"), _start, (self,))
+        try:
+            self._pool.submit(_try_autograd).result()
+        except RuntimeError:  # PyTorch refuses autograd in a fork once it has started threads for a GPU.
+            self._stop()
+
+    def _stop(self) -> None:
+        if self._pool is not None:
+            self._pool.shutdown(cancel_futures=True)
+            self._pool = None
+
+
+def _start(workers: Workers) -> None:
+    global _inherited
+    _inherited = workers
+    exit_with_parent()
+
+
+def _try_autograd() -> None:
+    with torch.enable_grad():
+        torch.autograd.backward(torch.ones(1, requires_grad=True).sum())
+
+
+def _work(
+    slot: int, buffers: Buffers, local: LocalTraining, brief: list[tuple[int, int, bool]]
+) -> list[Buffers | Weights]:
+    rows = _inherited._slots[slot]
+    jobs = [
+        (index, Assignment(seed, row if corrected else None))
+        for row, (index, seed, corrected) in zip(rows, brief, strict=False)
+    ]
+    results: list[Buffers | Weights] = []
+    updates = _inherited._trainer.train(Weights(_inherited._parameters, buffers), local, jobs)
+    for row, update in zip(rows, updates, strict=False):
+        fits = update.parameters.shape == row.shape
+        if fits:
+            row[:] = update.parameters
+        results.append(update.buffers if fits else update)
+    return results

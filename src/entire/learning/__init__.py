@@ -1,0 +1,1 @@
+"""Data sets, models, local training and evaluation, in PyTorch."""

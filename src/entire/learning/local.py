@@ -1,0 +1,96 @@
+"""Local training on the plain path, which takes any module."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from entire.arrays import Array
+from entire.learning.examples import AnyDataset, batch, size
+from entire.learning.network import Network
+from entire.learning.seeding import seeded
+from entire.local_work import Assignment, LocalTraining
+from entire.weights import Weights
+
+Loss: TypeAlias = Callable[[Any, Any], Tensor]
+Job: TypeAlias = tuple[int, Assignment]  # Which data set, and what to do with it.
+
+
+@dataclass(frozen=True)
+class LocalSettings:
+    """What a user's `local_train(model, dataset, settings)` is told."""
+
+    epochs: int
+    batch_size: int
+    learning_rate: float
+    device: torch.device
+
+
+OwnLoop: TypeAlias = Callable[[nn.Module, Any, LocalSettings], object]
+
+
+class Trainer(Protocol):
+    """Trains up to `group_size` clients from the same weights, and returns their updates in order."""
+
+    group_size: int
+
+    def train(self, weights: Weights, local: LocalTraining, jobs: Sequence[Job]) -> list[Weights]: ...
+
+
+def shuffles(examples: int, epochs: int, seed: int) -> Array:
+    """The order of a client's examples in each epoch, the same on every path."""
+    return np.random.default_rng(seed).permuted(np.tile(np.arange(examples), (epochs, 1)), axis=1)
+
+
+class PlainTrainer:
+    group_size = 1
+
+    def __init__(
+        self, network: Network, datasets: Sequence[AnyDataset], loss: Loss, own_loop: OwnLoop | None = None
+    ) -> None:
+        self._network, self._datasets, self._loss, self._own_loop = network, datasets, loss, own_loop
+        modules = network.module.modules()
+        self._batch_norms = [module for module in modules if isinstance(module, nn.modules.batchnorm._BatchNorm)]
+
+    def train(self, weights: Weights, local: LocalTraining, jobs: Sequence[Job]) -> list[Weights]:
+        network, updates = self._network, []
+        for index, assignment in jobs:
+            dataset = self._datasets[index]
+            network.load(weights)
+            network.module.train().zero_grad()
+            with seeded(assignment.seed, network.device), torch.enable_grad():
+                if self._own_loop is None:
+                    self._descend(dataset, local, assignment)
+                else:
+                    settings = LocalSettings(local.epochs, local.batch_size, local.rate(size(dataset)), network.device)
+                    self._own_loop(network.module, dataset, settings)
+            trained = network.read()
+            resized = trained.parameters.shape != weights.parameters.shape  # The server will reject it.
+            updates.append(trained if resized else Weights(trained.parameters - weights.parameters, trained.buffers))
+        return updates
+
+    def _descend(self, dataset: AnyDataset, local: LocalTraining, assignment: Assignment) -> None:
+        network, examples = self._network, size(dataset)
+        parameters, rate = list(network.trainable.values()), local.rate(examples)
+        nudges = []
+        if assignment.correction is not None:
+            nudges = network.tensors(assignment.correction / local.steps(examples))
+        for order in shuffles(examples, local.epochs, assignment.seed):
+            for start in range(0, examples, local.batch_size):
+                indices = order[start : start + local.batch_size]
+                inputs, targets = batch(dataset, indices, network.device)
+                # One example has no batch statistics, so it is normalised by the running ones.
+                paused = [norm.eval() for norm in self._batch_norms if norm.training] if len(indices) == 1 else []
+                torch.autograd.backward(self._loss(network.module(inputs), targets))
+                for norm in paused:
+                    norm.train()
+                with torch.no_grad():
+                    for parameter in parameters:
+                        if parameter.grad is not None:
+                            parameter.add_(parameter.grad, alpha=-rate)
+                            parameter.grad = None
+                    for parameter, nudge in zip(parameters, nudges, strict=False):
+                        parameter.add_(nudge)

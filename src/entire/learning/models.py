@@ -1,0 +1,52 @@
+"""The built-in models."""
+
+import math
+from dataclasses import dataclass
+
+from torch import nn
+
+from entire.errors import InputError
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """What a `make_model` function is given: one example's shape, and the number of outputs."""
+
+    input_shape: tuple[int, ...]
+    outputs: int
+
+
+def mlp(spec: ModelSpec) -> nn.Module:
+    return nn.Sequential(
+        nn.Flatten(), nn.Linear(math.prod(spec.input_shape), 50), nn.ReLU(), nn.Linear(50, spec.outputs)
+    )
+
+
+def cnn(spec: ModelSpec) -> nn.Module:
+    """LeNet-5, padded for images too small for it."""
+    if len(spec.input_shape) != 3 or min(spec.input_shape[1:]) < 4:
+        raise InputError(
+            f'model.name = "cnn" needs images of shape (channels, height, width), at least 4 by 4, but an '
+            f'example has shape {spec.input_shape}. Use "mlp" or your own model.'
+        )
+    channels, *sides = spec.input_shape
+    padding = 2 if min(sides) < 16 else 0
+    for _ in range(2):
+        sides = [(side - 4 + 2 * padding) // 2 for side in sides]
+    return nn.Sequential(
+        nn.Conv2d(channels, 6, 5, padding=padding),
+        nn.MaxPool2d(2),
+        nn.ReLU(),
+        nn.Conv2d(6, 16, 5, padding=padding),
+        nn.MaxPool2d(2),
+        nn.ReLU(),
+        nn.Flatten(),
+        nn.Linear(16 * math.prod(sides), 120),
+        nn.ReLU(),
+        nn.Linear(120, 84),
+        nn.ReLU(),
+        nn.Linear(84, spec.outputs),
+    )
+
+
+MODELS = {"mlp": mlp, "cnn": cnn}

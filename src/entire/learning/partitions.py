@@ -1,0 +1,46 @@
+"""Deal a data set's rows out to clients, and hold some back."""
+
+import numpy as np
+
+from entire.arrays import Array
+from entire.errors import InputError
+
+
+def partition(name: str, labels: Array, clients: int, concentration: float, rng: np.random.Generator) -> list[Array]:
+    """Each client's rows. `sorted` gives the first client the lowest labels; only `dirichlet` is unequal."""
+    if clients > len(labels):
+        raise InputError(
+            f"market.clients is {clients:,}, but the data has only {len(labels):,} training examples. "
+            "Every client needs one: use fewer clients or more data."
+        )
+    rows = rng.permutation(len(labels))
+    if name != "iid":
+        rows = rows[np.argsort(labels[rows], kind="stable")]
+    if name != "dirichlet":
+        return np.array_split(rows, clients)
+    if labels.dtype.kind == "f":
+        groups = np.array_split(rows, 10)
+    else:
+        groups = np.split(rows, np.flatnonzero(np.diff(labels[rows])) + 1)
+    owners = np.empty(len(labels), dtype=int)
+    for group in groups:
+        owners[group] = rng.choice(clients, len(group), p=rng.dirichlet(np.full(clients, concentration)))
+    owners[rng.choice(len(labels), clients, replace=False)] = np.arange(clients)  # Nobody is left empty.
+    return rows_by_owner(owners)[1]
+
+
+def rows_by_owner(owners: Array) -> tuple[list[str], list[Array]]:
+    """The distinct owners in order, and the rows of each."""
+    names, codes, counts = np.unique(owners, return_inverse=True, return_counts=True)
+    return [str(name) for name in names], np.split(np.argsort(codes, kind="stable"), np.cumsum(counts)[:-1])
+
+
+def held_out(rows: int, share: float, rng: np.random.Generator, *keep_one_of: Array | None) -> Array:
+    """A mask of about `share` of the rows, which leaves at least one row for each client and class."""
+    order = rng.permutation(rows)
+    mask = np.zeros(rows, dtype=bool)
+    mask[order[rows - round(share * rows) :]] = True
+    for groups in keep_one_of:
+        if groups is not None:
+            mask[order[np.unique(groups[order], return_index=True)[1]]] = False
+    return mask

@@ -1,0 +1,69 @@
+"""Choose the fastest way to train a model that gives the plain loop's result."""
+
+from collections.abc import Sequence
+from typing import cast
+
+import numpy as np
+import torch
+from torch import nn
+
+from entire.errors import EntireError, InputError
+from entire.learning.dense import dense_layers
+from entire.learning.examples import AnyDataset, Examples, batch, share_tensors, size
+from entire.learning.local import Loss, OwnLoop, PlainTrainer, Trainer
+from entire.learning.network import Network
+from entire.learning.seeding import seeded
+from entire.learning.stacked import StackedTrainer
+
+
+def choose_trainer(network: Network, datasets: Sequence[AnyDataset], loss: Loss, own_loop: OwnLoop | None) -> Trainer:
+    """It also tries the model on the data, so that a mismatch is found before anything is written."""
+    if own_loop is not None:
+        return PlainTrainer(network, datasets, loss, own_loop)
+    with seeded(0, network.device):
+        try:
+            _try_one_batch(network, datasets[0], loss)
+        except EntireError:
+            raise
+        except Exception as error:
+            raise InputError(
+                f"The model cannot be trained on the data: {error!r}. Check the model's input shape and "
+                "number of outputs, the data's types, and the loss."
+            ) from error
+        if _is_plain_cross_entropy(loss) and share_tensors(datasets):
+            tensors = cast(Sequence[Examples], datasets)
+            inputs, targets = tensors[0].inputs, tensors[0].targets
+            if inputs.ndim > 1 and targets.dtype == torch.int64 and targets.ndim == 1 and targets.min() >= 0:
+                layers = dense_layers(network, inputs[:2].to(network.device))
+                if layers:
+                    return StackedTrainer(network, layers, tensors)
+        _prefer_channels_last(network, datasets[0], loss)
+    return PlainTrainer(network, datasets, loss)
+
+
+def _try_one_batch(network: Network, dataset: AnyDataset, loss: Loss) -> None:
+    indices = np.arange(min(2, size(dataset)))
+    inputs, targets = batch(dataset, indices, network.device)
+    with torch.enable_grad():
+        torch.autograd.backward(loss(network.module.eval()(inputs), targets))
+    network.module.zero_grad()
+
+
+def _is_plain_cross_entropy(loss: Loss) -> bool:
+    if type(loss) is nn.CrossEntropyLoss:
+        return loss.weight is None and loss.reduction == "mean" and not loss.label_smoothing and loss.ignore_index < 0
+    return loss is nn.functional.cross_entropy
+
+
+def _prefer_channels_last(network: Network, dataset: AnyDataset, loss: Loss) -> None:
+    """Convolution and pooling are faster in this layout, but a model that calls `view` cannot use it."""
+    kernels = [part.weight for part in network.module.modules() if type(part) is nn.Conv2d]
+    if not kernels or any(isinstance(part, nn.Dropout) for part in network.module.modules()):
+        return  # Dropout draws its mask in memory order, so the layout would change the result.
+    for kernel in kernels:
+        kernel.data = kernel.data.to(memory_format=torch.channels_last)
+    try:
+        _try_one_batch(network, dataset, loss)
+    except RuntimeError:
+        for kernel in kernels:
+            kernel.data = kernel.data.clone(memory_format=torch.contiguous_format)

@@ -1,0 +1,100 @@
+"""The fast path for dense classifiers: many clients in each matrix product, with no autograd."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from entire.learning.dense import Layer
+from entire.learning.examples import Examples
+from entire.learning.local import Job, shuffles
+from entire.learning.network import Network
+from entire.local_work import LocalTraining
+from entire.weights import Weights, split
+
+# Enough clients to spread the cost of each call, few enough that their weights stay in the cache.
+_STACK_FLOATS = {"cpu": 2**20, "cuda": 2**24}
+_MAX_STACK = 128
+
+
+class StackedTrainer:
+    """Plain SGD on the cross-entropy. The data sets must be rows of the same two tensors."""
+
+    def __init__(self, network: Network, layers: Sequence[Layer], datasets: Sequence[Examples]) -> None:
+        self._shapes, self._device, self._layers = network.shapes, network.device, layers
+        self._rows = [dataset.rows for dataset in datasets]
+        self._inputs = datasets[0].inputs.flatten(1).to(self._device)
+        self._targets = datasets[0].targets.to(self._device)
+        parameters = sum(parameter.numel() for parameter in network.trainable.values())
+        self.group_size = min(_MAX_STACK, max(1, _STACK_FLOATS[self._device.type] // parameters))
+
+    @torch.inference_mode()
+    def train(self, weights: Weights, local: LocalTraining, jobs: Sequence[Job]) -> list[Weights]:
+        # The longest clients go first, so that those still training are always a leading slice.
+        order = sorted(range(len(jobs)), key=lambda place: -len(self._rows[jobs[place][0]]))
+        jobs = [jobs[place] for place in order]
+        steps = [local.steps(len(self._rows[index])) for index, _ in jobs]
+        rows, pulls = self._batches(jobs, local, steps[0])
+        labels = self._targets[rows].unsqueeze(-1)
+        start = self._tensors(weights.parameters[None])
+        stack = {name: part.expand(len(jobs), *part.shape[1:]).clone() for name, part in start.items()}
+        nudges = {}
+        if jobs[0][1].correction is not None:
+            corrections = np.stack([np.asarray(assignment.correction) for _, assignment in jobs])
+            nudges = self._tensors(corrections / np.array(steps, dtype=np.float32)[:, None])
+
+        done = 0
+        for active in range(len(jobs), 0, -1):
+            if (until := steps[active - 1]) == done:
+                continue
+            parts = {name: part[:active] for name, part in stack.items()}
+            nudged = [(parts[name], nudge[:active]) for name, nudge in nudges.items()]
+            for batch in zip(*(table[done:until, :active] for table in (rows, labels, pulls)), strict=True):
+                self._step(parts, *batch)
+                for part, nudge in nudged:
+                    part.add_(nudge)
+            done = until
+        changes = torch.cat([part.sub_(start[name]).flatten(1) for name, part in stack.items()], 1).cpu().numpy()
+        return [Weights(changes[place]) for place in np.argsort(order)]
+
+    def _step(self, parts: dict[str, Tensor], rows: Tensor, labels: Tensor, pulls: Tensor) -> None:
+        values = [self._inputs.index_select(0, rows.reshape(-1)).view(*rows.shape, -1)]
+        for layer in self._layers:
+            output = torch.bmm(values[-1], parts[layer.weight].mT)
+            if layer.bias:
+                output.add_(parts[layer.bias])
+            values.append(layer.activation.apply(output) if layer.activation else output)
+        # With the rate already in it, each backward product is the update itself.
+        gradient = values[-1].softmax(-1).mul_(-pulls).scatter_add_(2, labels, pulls)
+        for depth, layer in reversed(list(enumerate(self._layers))):
+            if layer.activation:
+                gradient = layer.activation.backward(gradient, values[depth + 1])
+            earlier = torch.bmm(gradient, parts[layer.weight]) if depth else gradient
+            parts[layer.weight].baddbmm_(gradient.mT, values[depth])
+            if layer.bias:
+                parts[layer.bias].add_(gradient.sum(1, keepdim=True))
+            gradient = earlier
+
+    def _batches(self, jobs: Sequence[Job], local: LocalTraining, steps: int) -> tuple[Tensor, Tensor]:
+        """Rows by (step, client, place), and each row's rate / batch length: 0 where a batch is padded."""
+        width = min(local.batch_size, len(self._rows[jobs[0][0]]))
+        rows = np.zeros((steps, len(jobs), width), dtype=np.int64)
+        pulls = np.zeros((steps, len(jobs), width, 1), dtype=np.float32)
+        for column, (index, assignment) in enumerate(jobs):
+            own = self._rows[index]
+            own_steps = local.steps(len(own))
+            places = np.arange(own_steps // local.epochs * width)
+            real = (places < len(own)).reshape(-1, width)
+            shuffled = own[shuffles(len(own), local.epochs, assignment.seed)]
+            rows[:own_steps, column] = shuffled[:, places % len(own)].reshape(-1, width)
+            pull = real * local.rate(len(own)) / real.sum(axis=1, keepdims=True)
+            pulls[:own_steps, column, :, 0] = np.tile(pull, (local.epochs, 1))
+        return torch.from_numpy(rows).to(self._device), torch.from_numpy(pulls).to(self._device)
+
+    def _tensors(self, vectors: np.ndarray) -> dict[str, Tensor]:
+        """Each parameter of each vector as a matrix, a bias being one row."""
+        return {
+            name: torch.tensor(part, device=self._device).reshape(len(part), -1, part.shape[-1])
+            for name, part in split(vectors, self._shapes).items()
+        }

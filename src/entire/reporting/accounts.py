@@ -1,0 +1,117 @@
+"""A run's result and statement, as sentences, tables, CSV and JSON."""
+
+from collections import defaultdict
+from dataclasses import fields
+from decimal import Decimal
+from typing import Any
+
+from entire.reporting.text import Sheet, counted, csv_text, listed, money, number, percent, spread
+from entire.store.result import Result
+from entire.store.statement import Account, Statement
+
+_STOPS = {
+    "completed": "Completed {rounds}.",
+    "budget": "Stopped after {rounds}: the next could have cost more than the budget had left. The model is saved.",
+    "diverged": (
+        "The model diverged, so the run stopped after {rounds}. The last finite weights are saved, and accepted work "
+        "is paid. Lower training.learning_rate or training.server_learning_rate, or set training.max_update_norm."
+    ),
+}
+
+
+def _fields(record: Any) -> dict[str, Any]:
+    return {field.name: getattr(record, field.name) for field in fields(record)}
+
+
+def result_document(result: Result) -> dict[str, Any]:
+    return {name: value for name, value in _fields(result).items() if name != "statement"}
+
+
+def statement_document(statement: Statement) -> dict[str, Any]:
+    """A float keeps about 15 digits, so each amount owed also comes as exact text."""
+    clients = [_fields(account) | {"earned_exact": f"{account.earned:f}"} for account in statement.clients]
+    return _fields(statement) | {"clients": clients, "spent_exact": f"{statement.spent:f}"}
+
+
+def statement_csv(statement: Statement) -> str:
+    rows = (_fields(account) | {"currency": statement.currency} for account in statement.clients)
+    return csv_text(rows, [*(field.name for field in fields(Account)), "currency"])
+
+
+def summary_lines(result: Result) -> list[str]:
+    currency = result.statement.currency
+    lines = [_STOPS[result.stop_reason].format(rounds=counted(result.rounds_completed, "round"))]
+    if result.metrics:
+        shown = {name: f"{value:.2%}" if name == "accuracy" else number(value) for name, value in result.metrics.items()}
+        lines.append("On the test set: " + ", ".join(f"{name} {value}" for name, value in sorted(shown.items())) + ".")
+    lines.append(
+        f"Spent {money(result.spent)} of {money(result.budget, currency)} on {counted(result.updates, 'update')}."
+    )
+    if result.overspent:
+        lines.append(f"That is {money(result.overspent, currency)} over the budget, which this run was not held to.")
+    if result.scale < 1:
+        lines.append(f"Confirmation scaled the signed rewards by {result.scale:.4f} to keep within the budget.")
+    if result.missed or result.rejected:
+        lines.append(
+            f"Unpaid: {result.missed:,} missed and {result.rejected:,} rejected, which left "
+            f"{money(result.unspent_by_dropouts, currency)} unspent."
+        )
+    if result.refused:
+        lines.append(f"Replies refused as late, repeated, void or uninvited: {result.refused:,}.")
+    if result.declined:
+        lines.append(f"{counted(len(result.declined), 'client')} declined: {listed(result.declined)}.")
+    if result.never_delivered:
+        silent = result.never_delivered
+        lines.append(f"{counted(len(silent), 'client')} signed and never delivered: {listed(silent)}.")
+    if result.missing_data_share:
+        lines.append(f"The model therefore lacks {percent(result.missing_data_share)} of the data.")
+    if epsilons := [account.epsilon for account in result.statement.clients if account.epsilon is not None]:
+        lines.append(f"Clients' ε runs from {number(min(epsilons))} to {number(max(epsilons))}.")
+    return lines
+
+
+def statement_sheet(statement: Statement, most: int | None = None) -> Sheet:
+    accounts, private = statement.clients[:most], statement.clients[0].epsilon is not None
+    rows = [
+        [
+            account.client,
+            number(account.participation),
+            number(account.price),
+            f"{account.invited:,}",
+            f"{account.delivered:,}",
+            money(account.earned),
+            *([number(account.epsilon)] if private else []),
+        ]
+        for account in accounts
+    ]
+    note = (
+        f"Total {money(statement.spent)} of {money(statement.budget, statement.currency)}, "
+        f"after {counted(statement.rounds_completed, 'round')}."
+    )
+    if not statement.finished:
+        note += " The run is not finished, so these amounts may still rise."
+    if len(accounts) < len(statement.clients):
+        note += f" Showing the first {len(accounts)} of {len(statement.clients):,} clients; statement.csv has all."
+    columns = ["client", "level", "price", "invited", "delivered", "earned", *(["ε"] if private else [])]
+    return Sheet("Statement", columns, rows, note, text_columns=1)
+
+
+def contracts_sheet(statement: Statement) -> Sheet:
+    """The statement summed over the clients that signed the same contract."""
+    groups: dict[tuple[float, float], list[Account]] = defaultdict(list)
+    for account in statement.clients:
+        groups[account.participation, account.price].append(account)
+    contracts = sorted(groups, reverse=True)
+    rows = [
+        [
+            *map(number, contracts[index]),
+            f"{len(group):,}",
+            f"{sum(account.invited for account in group):,}",
+            f"{sum(account.delivered for account in group):,}",
+            money(sum((account.earned for account in group), Decimal(0))),
+        ]
+        for index in spread(len(contracts), 30)
+        for group in [groups[contracts[index]]]
+    ]
+    note = f"Showing {len(rows)} of {len(contracts):,} contracts." if len(rows) < len(contracts) else ""
+    return Sheet("Statement by contract", ["level", "price", "clients", "invited", "delivered", "earned"], rows, note)

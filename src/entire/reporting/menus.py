@@ -1,0 +1,132 @@
+"""A menu and its audit, as tables and as JSON."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+
+from entire.arrays import Array
+from entire.contracts.audit import Audit, Violation
+from entire.contracts.choice import TOLERANCE
+from entire.contracts.menu import Menu
+from entire.contracts.rounding import Quote
+from entire.reporting.text import Sheet, counted, csv_text, finite_or_none, number, percent, spread
+
+_MOST_ROWS = 30
+_CHECKS = {
+    "budget_feasible": "within the budget",
+    "individually_rational": "nobody loses by signing",
+    "incentive_compatible": "nobody gains by lying",
+}
+
+
+def _columns(menu: Menu, rounds: int) -> dict[str, Array]:
+    turns, utility = menu.participation * rounds, menu.utility
+    return {
+        "cost": menu.market.costs,
+        "share": menu.market.shares,
+        "participation": menu.participation,
+        "expected_rounds": turns,
+        "price": np.divide(menu.reward, turns, out=np.zeros(len(turns)), where=turns > 0),
+        "reward": menu.reward,
+        "utility": np.where(np.abs(utility) <= TOLERANCE * menu.market.sensitivity * menu.reward, 0, utility),
+    }
+
+
+def menu_document(
+    menu: Menu, audit: Audit, rounds: int, epsilons: Mapping[float, float], noise_scale: float
+) -> dict[str, Any]:
+    columns = _columns(menu, rounds)
+    rows = zip(*(values.tolist() for values in columns.values()), strict=True)
+    items = [dict(zip(columns, row, strict=True)) for row in rows]
+    for item in items if epsilons else ():
+        level = item["participation"]
+        item |= {"epsilon": epsilons.get(level, 0.0), "noise_multiplier": level * noise_scale or None}
+    return {
+        "mechanism": menu.mechanism,
+        "clients": menu.market.clients,
+        "budget": menu.budget,
+        "rounds": rounds,
+        "items": items,
+        "expected_spend": menu.expected_spend,
+        "variance_factor": finite_or_none(menu.variance_factor),
+        "audit": asdict(audit),
+    }
+
+
+def menu_sheet(menu: Menu, rounds: int, epsilons: Mapping[float, float]) -> Sheet:
+    columns, types = _columns(menu, rounds), len(menu.reward)
+    rows = [
+        [
+            str(index + 1),
+            *((percent if name == "share" else number)(values[index]) for name, values in columns.items()),
+            *([number(epsilons.get(menu.participation[index]))] if epsilons else []),
+        ]
+        for index in spread(types, _MOST_ROWS)
+    ]
+    headers = ["item", "cost", "share", "level", "rounds", "price", "reward", "utility", *(["ε"] if epsilons else [])]
+    note = (
+        f"Expected spend {number(menu.expected_spend)} of {number(menu.budget)}. "
+        f"Variance factor {number(menu.variance_factor)}. Cost and reward are for the whole run; price is for one round."
+    )
+    if not menu.participation.all():
+        note += f" {percent(menu.market.shares[menu.participation == 0].sum())} of clients stay out, so the model is biased."
+    if types > _MOST_ROWS:
+        note += f" Showing {_MOST_ROWS} of {types:,} types."
+    title = f"Menu: {menu.mechanism}, for {counted(menu.market.clients, 'client')} and {counted(rounds, 'round')}"
+    return Sheet(title, headers, rows, note)
+
+
+def audit_lines(audit: Audit) -> list[str]:
+    words = {True: "yes", False: "NO", None: "does not apply"}
+    checks = "; ".join(f"{meaning}: {words[getattr(audit, check)]}" for check, meaning in _CHECKS.items())
+    worst = sorted(audit.violations, key=lambda violation: (violation.cost is not None, -violation.size))[:_MOST_ROWS]
+    more = len(audit.violations) - len(worst)
+    return [
+        f"Audit {'passed' if audit.passed else 'FAILED'} ({checks}).",
+        *map(_violation_line, worst),
+        *([f"{counted(more, 'smaller violation')} not shown."] if more else []),
+    ]
+
+
+def _violation_line(violation: Violation) -> str:
+    size, who = number(violation.size), f"A client with cost {number(violation.cost)}"
+    if violation.check == "budget_feasible":
+        return f"The expected spend is {size} over the budget."
+    if violation.check == "min_participation":
+        return f"{who} has a level {size} under the floor."
+    if violation.prefers is None:
+        return f"{who} loses {size} by signing, so it stays out."
+    return f"{who} gains {size} by taking item {violation.prefers + 1} in place of its own."
+
+
+def picks_sheet(menu: Menu, items: Menu, picks: Array) -> Sheet:
+    market, rows = menu.market, []
+    for index in spread(len(picks), _MOST_ROWS):
+        pick = int(picks[index])
+        signed = [number(items.participation[pick]), number(items.reward[pick])]
+        choice = ["stays out", "–", "–"] if pick < 0 else [f"item {pick + 1}", *signed]
+        rows.append([number(market.costs[index]), percent(market.shares[index]), *choice])
+    title = f"Who picks what, among {counted(market.clients, 'client')} with a budget of {number(menu.budget)}"
+    return Sheet(title, ["cost", "share", "picks", "level", "reward"], rows)
+
+
+def quote_csv(quote: Quote, currency: str | None, epsilons: Mapping[float, float]) -> str:
+    columns = _columns(quote.menu, quote.rounds)
+    rows = [
+        {
+            "item": index + 1,
+            "cost": float(columns["cost"][index]),
+            "participation": level,
+            "expected_rounds": round(float(columns["expected_rounds"][index]), 2),
+            "price": Decimal(f"{columns['price'][index]:.{quote.price_decimals}f}"),
+            "reward": Decimal(f"{columns['reward'][index]:.{quote.decimals}f}"),
+            "rounds": quote.rounds,
+        }
+        | ({"currency": currency} if currency else {})
+        | ({"epsilon": epsilons.get(level, 0.0)} if epsilons else {})
+        for index, level in enumerate(quote.menu.participation.tolist())
+    ]
+    return csv_text(rows, list(rows[0]))

@@ -1,0 +1,45 @@
+"""One self-contained HTML page, with its charts also saved as SVG files."""
+
+import base64
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import jinja2
+
+from entire.reporting.charts import Chart, render
+from entire.reporting.text import Sheet, visible
+from entire.store.folder import REPORT, write_whole
+
+
+@dataclass(frozen=True)
+class Card:
+    label: str
+    value: str
+    detail: str = ""
+    bad: bool = False
+
+
+@dataclass(frozen=True)
+class Part:
+    title: str
+    lines: Sequence[str] = ()
+    charts: Sequence[Chart] = ()
+    sheets: Sequence[Sheet] = ()
+
+
+def write_page(folder: Path, title: str, cards: Sequence[Card], parts: Sequence[Part]) -> None:
+    images = {}
+    for chart in [chart for part in parts for chart in part.charts]:
+        svg = render(chart)
+        write_whole(folder / "figures" / f"{chart.name}.svg", svg)
+        images[chart.name] = base64.b64encode(svg).decode()
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("entire.reporting"),
+        autoescape=True,
+        finalize=lambda value: visible(str(value)),
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    page = environment.get_template("page.html").render(title=title, cards=cards, parts=parts, images=images)
+    write_whole(folder / REPORT, page)

@@ -1,0 +1,1 @@
+"""Configuration, and assembling one run from the parts."""

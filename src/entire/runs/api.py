@@ -1,0 +1,123 @@
+"""`entire.train`: the whole job from Python."""
+
+import os
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from entire.arrays import positive_number
+from entire.contracts.menu import Menu
+from entire.errors import InputError, suggestion
+from entire.learning.evaluation import Metric
+from entire.learning.examples import AnyDataset, check_dataset, pooled
+from entire.learning.local import Loss, OwnLoop
+from entire.runs.config import MAX_SIMULATED_CLIENTS, Config, TrainingSection
+from entire.runs.loading import build_config
+from entire.runs.offering import make_offering
+from entire.runs.simulation import Simulation, per_client
+from entire.runs.stored import config_to_resume, given_settings
+from entire.store.folder import has_run, refuse_if_used
+from entire.store.ledger import open_ledger
+from entire.store.menus import read_menus
+from entire.store.result import Result
+
+_KEYWORDS = {
+    "seed": "seed",
+    "privacy": "privacy",
+    **{name: f"training.{name}" for name in TrainingSection.model_fields},
+    **{name: f"contracts.{name}" for name in ("budget_rule", "overrun_risk", "currency", "currency_decimals")},
+    **{name: f"population.{name}" for name in ("availability", "outage_rounds")},
+}
+
+
+def train(
+    model: nn.Module,
+    datasets: Mapping[Any, AnyDataset],
+    menu: Menu,
+    *,
+    costs: Mapping[Any, float],
+    out: str | os.PathLike[str],
+    test: AnyDataset | None = None,
+    loss: Loss = nn.functional.cross_entropy,
+    metrics: Mapping[str, Metric] | None = None,
+    local_train: OwnLoop | None = None,
+    resume: bool = False,
+    progress: bool = False,
+    **settings: Any,
+) -> Result:
+    """Offer `menu` to simulated clients, train `model` with those who sign, and record their pay in `out`.
+
+    `datasets` and `costs` map each client's name to its examples, pairs of input and target, and to
+    its true cost for the whole run. `model` ends with the weights that are saved.
+
+    `loss(outputs, targets)` gives a batch's mean loss. Each of `metrics` is called with the whole test
+    set's outputs and targets. `local_train(model, dataset, settings)` replaces local SGD and trains the
+    model in place; `settings` has `epochs`, `batch_size`, `learning_rate` and `device`.
+
+    With `resume`, a run already in `out` goes on. Further keywords are the keys of `[training]`, and
+    `seed`, `budget_rule`, `overrun_risk`, `currency`, `currency_decimals`, `availability`,
+    `outage_rounds` and `privacy` (a dict with the keys of `[privacy]`).
+    """
+    folder, config = Path(out), _config(menu, settings)
+    resuming = resume and has_run(folder)
+    if resuming:
+        config = config_to_resume(folder, "python", given_settings(config))
+        _refuse_other_menu(menu, folder)
+    else:
+        refuse_if_used(folder)
+    by_name = _by_name("datasets", datasets)
+    for name, dataset in by_name.items():
+        check_dataset(f"datasets[{name!r}]", dataset)
+    if test is not None:
+        check_dataset("test", test)
+    true_costs = {name: positive_number(f"costs[{name!r}]", cost) for name, cost in _by_name("costs", costs).items()}
+    simulation = Simulation(
+        origin="python",
+        model=model,
+        datasets=dict(zip(by_name, pooled(list(by_name.values())), strict=True)),
+        costs=per_client("costs", true_costs, list(by_name)),
+        test=None if test is None else pooled([test])[0],
+        loss=loss,
+        metrics=metrics or {},
+        own_loop=local_train,
+    )
+    offering = None if resuming else make_offering(config, menu, menu, progress=progress)
+    result = simulation.run(config, folder, offering, progress=progress)
+    diverged = [f"The model diverged in round {result.rounds_completed}."] if result.stop_reason == "diverged" else []
+    for warning in (*result.warnings, *diverged):
+        warnings.warn(warning, stacklevel=2)
+    return result
+
+
+def _config(menu: Menu, settings: Mapping[str, Any]) -> Config:
+    if not isinstance(menu, Menu):
+        raise InputError(f"menu is a {type(menu).__name__}. Make one with entire.design.")
+    for name in settings.keys() - _KEYWORDS.keys():
+        raise InputError(f"entire.train has no keyword {name!r}. {suggestion(name, _KEYWORDS)}")
+    changes = {_KEYWORDS[name]: value for name, value in settings.items()}
+    if isinstance(availability := settings.get("availability"), Mapping):
+        changes["population.availability"] = _by_name("availability", availability)
+    if "device" in settings:
+        changes["training.device"] = str(settings["device"])
+    return build_config({"contracts": {"budget": menu.budget, "mechanism": menu.mechanism}}, Path.cwd(), changes)
+
+
+def _by_name(argument: str, given: Mapping[Any, Any]) -> dict[str, Any]:
+    if not isinstance(given, Mapping) or not 0 < len(given) <= MAX_SIMULATED_CLIENTS:
+        raise InputError(f"{argument} must be a dict by client name, with 1 to {MAX_SIMULATED_CLIENTS:,} entries.")
+    by_name = {str(name): given[name] for name in sorted(given, key=str)}
+    if len(by_name) < len(given):
+        raise InputError(f"Two clients in {argument} have the same name as text. Rename one.")
+    return by_name
+
+
+def _refuse_other_menu(menu: Menu, folder: Path) -> None:
+    with open_ledger(folder) as ledger:
+        stored = read_menus(ledger)[0]
+    offered, given = (np.append(one.participation, one.reward) for one in (stored, menu))
+    if offered.shape != given.shape or not np.allclose(offered, given, rtol=1e-9, atol=0):
+        raise InputError(f"The run in {folder} was signed on another menu. Pass that one, or start a new run.")

@@ -1,0 +1,159 @@
+"""Every setting, with its default and its limits."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, PrivateAttr
+
+from entire.contracts.market import MAX_CLIENTS, Market
+from entire.tables.options import TableOptions
+
+MAX_ROUNDS = 1_000_000
+MAX_SIMULATED_CLIENTS = 1_000_000
+
+Positive = Annotated[float, Field(gt=0, le=1e30)]
+Share = Annotated[float, Field(ge=0, le=1)]
+BelowOne = Annotated[float, Field(ge=0, lt=1)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, frozen=True, coerce_numbers_to_str=True)
+
+
+class TableFormat(Section):
+    decimal: Literal[".", ","] | None = None
+    delimiter: str | None = None
+    encoding: str = "utf-8-sig"
+    header_row: int | None = Field(default=None, ge=0)
+    sheet: str | None = None
+
+    def options(self, prefix: str) -> TableOptions:
+        return TableOptions(self.decimal, self.delimiter, self.encoding, self.header_row, self.sheet, prefix)
+
+
+class MarketSection(Section):
+    clients: int = Field(default=100, ge=1, le=MAX_CLIENTS)
+    costs: list[Positive] = [float(cost) for cost in range(1, 11)]
+    costs_per: Literal["run", "round"] = "run"
+    shares: list[Share] | None = None
+    importance: list[Positive] | None = None
+    sensitivity: Positive = 1.0
+    cost_exponent: float = 1.0
+
+
+class ContractsSection(Section):
+    mechanism: str = "optimal"
+    options: dict[str, Any] = {}
+    menu: str | None = None
+    menu_format: TableFormat = TableFormat()
+    budget: Positive = 100.0
+    budget_rule: Literal["hard", "expected"] = "hard"
+    overrun_risk: float = Field(default=0.01, ge=1e-100, lt=0.5)
+    min_participation: Share = 0.0
+    currency: str | None = Field(default=None, max_length=20)
+    currency_decimals: int = Field(default=6, ge=0, le=18)
+
+
+class PopulationSection(Section):
+    types: Literal["balanced", "sampled", "by-label"] = "balanced"
+    costs: list[Positive] | dict[str, Positive] | None = None
+    cost_factor: Positive = 1.0
+    availability: Share | list[Share] | dict[str, Share] = 1.0
+    outage_rounds: int = Field(default=1, ge=1, le=MAX_ROUNDS)
+
+
+class DataSection(TableFormat):
+    name: Literal["digits", "mnist", "fashion-mnist", "cifar-10"] = "digits"
+    path: str | None = None
+    partition: Literal["sorted", "iid", "dirichlet"] = "sorted"
+    concentration: float = Field(default=0.5, ge=1e-3, le=1e6)
+    validation_share: BelowOne = 0.0
+    file: str | None = None
+    label: str | None = None
+    client: str | None = None
+    task: Literal["classification", "regression"] | None = None
+    ignore: list[str] = []
+    categorical: list[str] = []
+    fill_missing: bool = False
+    test_share: BelowOne = 0.2
+    preprocessing: str | None = None
+
+
+class ModelSection(Section):
+    name: str = "mlp"
+
+
+class TrainingSection(Section):
+    """None leaves a key to the recipe."""
+
+    recipe: Literal["tuned", "paper"] = "tuned"
+    rounds: int = Field(default=200, ge=1, le=MAX_ROUNDS)
+    local_epochs: int = Field(default=2, ge=1, le=1000)
+    batch_size: int = Field(default=30, ge=1, le=10_000_000)
+    learning_rate: Positive | None = None
+    equalise_steps: bool | None = None
+    schedule: Literal["independent", "systematic"] | None = None
+    aggregator: Literal["unbiased", "average", "memory", "drift"] | None = None
+    server_optimiser: Literal["sgd", "adam", "muon"] | None = None
+    server_learning_rate: Positive | None = None
+    server_momentum: BelowOne | None = None
+    server_decay: Share | None = None
+    model_average: BelowOne = 0.0
+    max_update_norm: Positive | None = None
+    availability_floor: float = Field(default=0.2, ge=0.001, le=1)
+    forget_after: int = Field(default=5, ge=1)
+    max_state_gb: Positive = 20.0
+    evaluate_every: int | None = Field(default=None, ge=1)
+    workers: int | None = Field(default=None, ge=1, le=256)
+    device: str = Field(default="cpu", pattern=r"^(cpu|cuda(:(0|[1-9][0-9]?))?)$")
+
+
+class PrivacySection(Section):
+    epsilon: float = Field(ge=0.01, le=100)
+    delta: float = Field(default=1e-5, ge=1e-12, le=0.1)
+    clip: Positive = 1.0
+    insecure_repeatable: bool = False
+
+
+class FederationSection(Section):
+    signup_seconds: float = Field(default=600, gt=0, le=30 * 86400)
+    round_seconds: float = Field(default=300, gt=0, le=30 * 86400)
+    max_examples: int | None = Field(default=None, ge=1)
+    allow_unauthenticated: bool = False
+
+
+class Config(Section):
+    seed: int = Field(default=0, ge=0, lt=2**63)
+    market: MarketSection = MarketSection()
+    contracts: ContractsSection = ContractsSection()
+    population: PopulationSection = PopulationSection()
+    data: DataSection = DataSection()
+    model: ModelSection = ModelSection()
+    training: TrainingSection = TrainingSection()
+    privacy: PrivacySection | None = None
+    federation: FederationSection = FederationSection()
+    _folder: Path = PrivateAttr(default_factory=Path.cwd)
+
+    @property
+    def folder(self) -> Path:
+        """Where paths and users' modules are found."""
+        return self._folder
+
+    def locate(self, path: str) -> Path:
+        return self._folder / Path(path).expanduser()
+
+    @property
+    def cost_unit(self) -> int:
+        """What turns a configured cost into a cost for the whole run."""
+        return self.training.rounds if self.market.costs_per == "round" else 1
+
+    def build_market(self) -> Market:
+        market = self.market
+        return Market(
+            [cost * self.cost_unit for cost in market.costs],
+            market.clients,
+            shares=market.shares,
+            importance=market.importance,
+            sensitivity=market.sensitivity,
+            cost_exponent=market.cost_exponent,
+        )

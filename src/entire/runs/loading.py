@@ -1,0 +1,121 @@
+"""From a file and `key=value` overrides to a checked `Config`."""
+
+import copy
+import difflib
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from entire.errors import InputError
+from entire.runs.config import Config, Section
+
+MAX_CONFIG_BYTES = 100_000_000
+
+
+def load_config(path: Path | None, assignments: Iterable[str] = ()) -> Config:
+    folder = Path.cwd() if path is None else path.resolve().parent
+    return build_config({} if path is None else _read(path), folder, dict(map(parse_assignment, assignments)))
+
+
+def build_config(values: Mapping[str, Any], folder: Path, changes: Mapping[str, Any] | None = None) -> Config:
+    """`changes` has dotted keys, such as `training.rounds`."""
+    values = copy.deepcopy(dict(values))
+    for key, value in (changes or {}).items():
+        *sections, name = key.split(".")
+        table = values
+        for section in sections:
+            if table.get(section) is None:
+                table[section] = {}
+            table = table[section]
+            if not isinstance(table, dict):
+                raise InputError(f"Cannot set {key}: {section} is a value, not a section.")
+        table[name] = value
+    try:
+        config = Config.model_validate(values)
+    except ValidationError as error:
+        raise InputError("\n".join(_messages(error.errors())[:5])) from None
+    config._folder = folder
+    return config
+
+
+def changed(config: Config, changes: Mapping[str, Any]) -> Config:
+    return build_config(config.model_dump(exclude_unset=True), config.folder, changes)
+
+
+def parse_assignment(assignment: str) -> tuple[str, Any]:
+    key, equals, text = assignment.partition("=")
+    if not equals or not key.strip():
+        raise InputError(f"{assignment!r} is no setting. Write section.key=value, such as contracts.budget=50.")
+    return key.strip(), parse_value(text)
+
+
+def parse_value(text: str) -> Any:
+    """A TOML value, or else the text itself, so that names need no quotes."""
+    try:
+        value = tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        return text.strip()
+    return value if isinstance(value, str | int | float | list | dict) else text.strip()
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        if path.stat().st_size > MAX_CONFIG_BYTES:
+            raise InputError(f"{path} is larger than the limit of {MAX_CONFIG_BYTES // 10**6} MB for a configuration.")
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the name, or make one with `entire init`.") from None
+    except UnicodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(
+            f"{path} is not valid TOML: {error}. Text needs straight quotes, numbers a decimal point, "
+            "and Windows paths single quotes."
+        ) from None
+
+
+def all_keys(section: type[Section] = Config) -> list[str]:
+    keys = []
+    for name, field in section.model_fields.items():
+        kind = (get_args(field.annotation) or (field.annotation,))[0]
+        is_section = isinstance(kind, type) and issubclass(kind, Section)
+        keys += [f"{name}.{key}" for key in all_keys(kind)] if is_section else [name]
+    return keys
+
+
+def _messages(errors: list[ErrorDetails]) -> list[str]:
+    """One for each key. Where a key takes several forms, the form that was meant is the one that got furthest."""
+    by_key: dict[str, str] = {}
+    for error in sorted(errors, key=lambda error: error["type"].endswith(("_type", "missing"))):
+        key = ".".join(map(str, error["loc"][: 3 if "menu_format" in error["loc"] else 2]))
+        by_key.setdefault(key, _message(key, error))
+    return list(by_key.values())
+
+
+def _message(key: str, error: ErrorDetails) -> str:
+    if error["type"] == "extra_forbidden":
+        return f"{key} is not a known key. Did you mean {_nearest_key(key, error['input'])}?"
+    if error["type"] == "missing":
+        return f"{key} is missing. Give it a value, or remove its section."
+    place = error["loc"][-1]
+    entry = f" (entry {place + 1})" if isinstance(place, int) else ""
+    remedy = error["msg"].replace("Input should", "It should").replace("String should", "It should")
+    if error["type"] == "model_type":
+        remedy = f"It is a section: set one of its keys, as in {_nearest_key(key + '.', None)}"
+    elif error["type"] == "string_pattern_mismatch":
+        remedy = 'It should be "cpu", "cuda" or one such as "cuda:1"'
+    elif error["type"] == "list_type":
+        remedy += ", in square brackets"
+    return f"{key}{entry} has the value {error['input']!r:.80}. {remedy}."
+
+
+def _nearest_key(key: str, value: Any) -> str:
+    keys = all_keys()
+    if isinstance(value, dict) and "." not in key:
+        keys = sorted({known.partition(".")[0] for known in keys})
+    misplaced = [known for known in keys if known.rpartition(".")[2] == key.rpartition(".")[2].lower()]
+    return difflib.get_close_matches(key.lower(), misplaced or keys, n=1, cutoff=0)[0]

@@ -1,0 +1,92 @@
+"""A menu as clients see it, in a table that can be signed off, audited and offered."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from entire.arrays import Array
+from entire.contracts.choice import Offer
+from entire.contracts.market import Market
+from entire.contracts.menu import Menu
+from entire.errors import InputError
+from entire.tables.options import TableOptions
+from entire.tables.reader import read_table
+from entire.tables.table import Table
+
+_SAVED_DIGITS = 1e-6  # A spreadsheet may keep only the digits that it shows.
+
+
+@dataclass(frozen=True)
+class MenuFile:
+    """`items` are the file's rows, and `costs` the dearest type that each is meant for."""
+
+    items: Menu
+    costs: Array | None
+    rounds: int | None
+    inconsistency: str | None
+
+    def rows_for(self, market: Market) -> Array | None:
+        """The row meant for each type, or None if the file does not say."""
+        if self.costs is not None:
+            order = np.argsort(self.costs, kind="stable")
+            covering = np.searchsorted(self.costs[order], market.costs * (1 - _SAVED_DIGITS))
+            return order[np.minimum(covering, len(order) - 1)]
+        return np.arange(len(market.costs)) if len(self.items.reward) == len(market.costs) else None
+
+    def picks(self, market: Market) -> Array:
+        """The row that each type would sign, or −1."""
+        offer = Offer(self.items.participation, self.items.reward, market.sensitivity, market.cost_exponent)
+        return offer.choose(market.costs)
+
+    def menu(self, market: Market, budget: float) -> Menu:
+        """One item a type: the row meant for it, or else its pick, or else the row that it loses least by."""
+        rows = self.rows_for(market)
+        if rows is None:
+            levels = self.items.participation
+            rows = self.picks(market)
+            rows[rows < 0] = np.argmin(np.where(levels > 0, levels, np.inf))
+        return Menu(
+            self.items.participation[rows], self.items.reward[rows], market=market, budget=budget, mechanism="file"
+        )
+
+
+def read_menu(path: Path, options: TableOptions) -> MenuFile:
+    table = read_table(path, options)
+    level_column, levels = _required(table, "participation", "level", "participation_level", "q")
+    total_column, totals = _required(table, "reward", "total", "total_reward", "r")
+    table.require(level_column, (levels >= 0) & (levels <= 1), "is no level. Give a share of the rounds, from 0 to 1")
+    table.require(total_column, totals >= 0, "is negative. Give the reward for the whole run")
+    table.require(total_column, (levels > 0) | (totals == 0), "is a reward for level 0. Pay is for work: make it 0")
+
+    costs = rounds = inconsistency = None
+    if column := table.find(["cost"]):
+        costs = table.numbers(column)
+        table.require(column, costs > 0, "is no cost. Give a positive number")
+        first = np.isin(np.arange(len(costs)), np.unique(costs, return_index=True)[1])
+        table.require(column, first, "repeats an earlier cost. Give each type one row")
+    if column := table.find(["rounds"]):
+        listed = table.numbers(column)
+        good = (listed == listed[0]) & (listed >= 1) & (listed % 1 == 0)
+        table.require(column, good, "is not the run's number of rounds. Give one whole number in every row")
+        rounds = int(listed[0])
+    if rounds and (column := table.find(["price", "price_per_round"])):
+        prices = table.numbers(column)
+        implied = np.divide(totals, prices * rounds, out=np.zeros(len(prices)), where=prices > 0)
+        agrees = np.abs(implied - levels) <= _SAVED_DIGITS
+        levels = np.where(agrees, np.minimum(implied, 1), levels)  # The two amounts of money are what was agreed.
+        try:
+            table.require(column, agrees, "is not reward / (participation × rounds). Correct one of them")
+        except InputError as error:
+            inconsistency = str(error)
+    return MenuFile(Menu(levels, totals), costs, rounds, inconsistency)
+
+
+def _required(table: Table, *names: str) -> tuple[str, Array]:
+    column = table.find(names)
+    if column is None:
+        raise InputError(
+            f"{table.path} has no column named {names[0]} or {names[1]}; its columns are {table.columns}. "
+            f"Rename one, or set {table.options.spelt('header_row')} if those are not its headers."
+        )
+    return column, table.numbers(column)

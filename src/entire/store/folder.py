@@ -1,0 +1,91 @@
+"""A run's folder: its files, its lock, and writes that are whole or absent."""
+
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from entire.errors import InputError, StorageError
+
+LEDGER = "ledger.sqlite"
+MODEL = "model.safetensors"
+PREPROCESSING = "preprocessing.json"
+METRICS = "metrics.csv"
+STATEMENT = "statement.csv"
+REPORT = "report.html"
+SECRET = "private/secret"
+
+
+@contextmanager
+def storage_errors(place: Path, remedy: str = "Free some space or fix the permissions.") -> Iterator[None]:
+    try:
+        yield
+    except (OSError, sqlite3.OperationalError) as error:
+        raise StorageError(
+            f"Cannot write to {place}: {error}. The disk may be full or read-only. {remedy}"
+        ) from error
+
+
+def write_whole(path: Path, content: bytes | str, *, mode: int = 0o666) -> None:
+    """Replace a file, so that a crash leaves the old content or the new."""
+    partial = path.with_name(f".{path.name}.partial")
+    with storage_errors(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with open(partial, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+                file.write(content.encode() if isinstance(content, str) else content)
+                file.flush()
+                os.fsync(file.fileno())
+            put_in_place(partial, path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def put_in_place(partial: Path, path: Path) -> None:
+    partial.replace(path)
+    if os.name == "posix":  # The new name is durable only once its folder is.
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+def has_run(folder: Path) -> bool:
+    return (folder / LEDGER).exists()
+
+
+def refuse_if_used(folder: Path) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file. Name a folder for the run.")
+    if has_run(folder):
+        raise InputError(
+            f"{folder} already holds a run, and a run is never overwritten. Name another folder, "
+            f"or go on with `entire resume {folder}` (from Python, resume=True)."
+        )
+    for name in (MODEL, METRICS, STATEMENT, REPORT):
+        if (folder / name).exists():
+            raise InputError(f"{folder} already holds a {name}, which a run would overwrite. Name another folder.")
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Hold the folder against other processes.
+
+    SQLite's lock ends with its process and, unlike `flock`, is not passed on to forked workers.
+    """
+    with storage_errors(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = sqlite3.connect(folder / ".lock", timeout=0, isolation_level=None)
+    with closing(lock):
+        with storage_errors(folder):
+            try:
+                lock.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
+                    raise
+                raise InputError(
+                    f"Another process is working in {folder}. Wait for it to end, or name another folder."
+                ) from None
+        yield

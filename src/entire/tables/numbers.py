@@ -1,0 +1,62 @@
+"""Numbers as people write them: decimal commas, grouped thousands, currency signs."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from entire.arrays import Array
+
+_SIGNS = "$€£¥₹₩₽₺₪₫₴₦฿"
+_CODES = "USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|NZD|SEK|NOK|DKK|PLN|CZK|HUF|BRL|MXN|ZAR|KRW|SGD|HKD|kr|zł|Kč"
+_CURRENCY = f"(?:(?:US|CA|AU|NZ|HK|R|C|A)?[{_SIGNS}]|{_CODES})"
+_SPACES = " \u00a0\u202f\u2009"
+
+
+def _pattern(point: str, group: str) -> str:
+    marks = f"[{group}{_SPACES}'\u2019]"
+    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{marks}\d{{3}})+|[1-9]\d?(?:{marks}\d\d)+{marks}\d{{3}})"
+    return rf"[+-]?(?:{whole}(?:[{point}]\d*)?|[{point}]\d+)(?:[eE][+-]?\d+)?".replace(r"\d", "[0-9]")
+
+
+@dataclass(frozen=True)
+class Readings:
+    """Each cell's value with a decimal point and with a decimal comma, NaN where it has none."""
+
+    by_mark: dict[str, Array]
+    currencies: list[str]
+
+    @property
+    def numeric(self) -> Array:
+        return np.asarray(~np.isnan(self.by_mark["."]) | ~np.isnan(self.by_mark[","]))
+
+    def needs(self, mark: str) -> Array:
+        """The cells that are numbers with this decimal mark only."""
+        return np.asarray(~np.isnan(self.by_mark[mark]) & np.isnan(self.by_mark["," if mark == "." else "."]))
+
+    @property
+    def ambiguous(self) -> Array:
+        return np.asarray(np.abs(self.by_mark["."] - self.by_mark[","]) > 0)
+
+
+def readings(cells: "pd.Series[str]") -> Readings:
+    text, factor, currencies = cells.astype("string[pyarrow]"), np.ones(len(cells)), []
+    if text.str.contains(r"[^0-9.,eE+-]").any():
+        money = text[text.str.contains(_CURRENCY)]
+        currencies = sorted(money.str.replace(f"^.*?({_CURRENCY}).*$", r"\1", regex=True).unique())
+        text = text.str.replace("\u2212", "-").str.replace(r"^\((.+)\)$", r"-\1", regex=True)
+        text = text.str.replace(f"^([+-]?){_CURRENCY}[{_SPACES}]*", r"\1", regex=True)
+        factor[text.str.endswith("%").to_numpy(bool)] = 100
+        text = text.str.replace(f"[{_SPACES}]*(?:{_CURRENCY}|%)$", "", regex=True)
+    by_mark = {}
+    for point, group in (".,", ",."):
+        valid = text.str.fullmatch(_pattern(point, group)).to_numpy(bool)
+        bare = text[valid].str.replace(f"[{group}{_SPACES}'\u2019]|^[+]", "", regex=True).str.replace(",", ".")
+        values = np.full(len(text), np.nan)
+        values[valid] = bare.astype("float64[pyarrow]").to_numpy(float)
+        by_mark[point] = np.where(np.isfinite(values), values / factor, np.nan)
+    return Readings(by_mark, currencies)
+
+
+def are_numbers(cells: list[str]) -> Array:
+    return readings(pd.Series(cells, dtype="string[pyarrow]")).numeric

@@ -1,0 +1,28 @@
+"""A model's state as plain arrays: what travels between the server and its clients."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from entire.arrays import Array
+
+Shapes: TypeAlias = Mapping[str, tuple[int, ...]]
+
+
+@dataclass(frozen=True)
+class Weights:
+    """Trainable parameters, end to end in one vector, and buffers by name."""
+
+    parameters: Array
+    buffers: Mapping[str, Array] = field(default_factory=dict)
+
+
+def split(vector: Array, shapes: Shapes) -> dict[str, Array]:
+    """Views of each parameter in a vector, or in every row of a stack of vectors."""
+    parts, start = {}, 0
+    for name, shape in shapes.items():
+        end = start + math.prod(shape)
+        parts[name] = vector[..., start:end].reshape((*vector.shape[:-1], *shape))
+        start = end
+    return parts
