@@ -30,7 +30,11 @@ class Guarantee:
         return _epsilon(self, level, level * noise_scale)
 
     def noise_scale(
-        self, ceilings: Mapping[float, float], *, at_least: float = 0, on_step: Callable[[], None] = lambda: None
+        self,
+        ceilings: Mapping[float, float],
+        *,
+        at_least: float = 0,
+        on_step: Callable[[], None] = lambda: None,
     ) -> float:
         """The least σ at which a client at each level keeps within that level's ceiling on ε."""
         if len(ceilings) > MAX_LEVELS:

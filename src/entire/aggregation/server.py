@@ -36,7 +36,13 @@ class Server:
     """`weights` is what clients train from, and `released` what is evaluated and saved."""
 
     def __init__(
-        self, rule: StepRule, shapes: Shapes, like: Weights, shares: Array, state: State, randomness: Randomness
+        self,
+        rule: StepRule,
+        shapes: Shapes,
+        like: Weights,
+        shares: Array,
+        state: State,
+        randomness: Randomness,
     ) -> None:
         self._rule, self._shapes, self._shares = rule, shapes, shares
         self._state, self._randomness = state, randomness

@@ -38,11 +38,11 @@ class Audit:
         return not self.violations
 
 
-def audit(menu: Menu, *, others: Menu | None = None, min_participation: float = 0) -> Audit:
+def audit(menu: Menu, *, on_offer: Menu | None = None, min_participation: float = 0) -> Audit:
     """Check that a menu fits its budget, that no type loses by signing, and that none gains by lying.
 
-    `others` holds further items on offer that are meant for no type; they are numbered after the
-    menu's own. `min_participation` is a floor that every level must meet. Time is O(K log K) and memory O(K) for K types.
+    `on_offer` holds all the items that clients can pick, if they are not just the menu's own.
+    `min_participation` is a floor that every level must meet. Time is O(K log K) and memory O(K) for K types.
     """
     market = menu.market
     value = market.sensitivity * menu.reward
@@ -59,17 +59,20 @@ def audit(menu: Menu, *, others: Menu | None = None, min_participation: float = 
     ]
     low = np.flatnonzero(menu.participation < min_participation * (1 - TOLERANCE))
     violations += [
-        Violation("min_participation", min_participation - float(menu.participation[index]), float(market.costs[index]))
+        Violation(
+            "min_participation",
+            min_participation - float(menu.participation[index]),
+            float(market.costs[index]),
+        )
         for index in low
     ]
-    lies = _lies(menu, [menu, others] if others else [menu], own) if offers_choice(menu) else None
+    lies = _lies(menu, on_offer or menu, own) if offers_choice(menu) else None
     return Audit(feasible, not losing.size, None if lies is None else not lies, (*violations, *(lies or ())))
 
 
-def _lies(menu: Menu, on_offer: list[Menu], own: Array) -> list[Violation]:
+def _lies(menu: Menu, on_offer: Menu, own: Array) -> list[Violation]:
     market = menu.market
-    participation = np.concatenate([part.participation for part in on_offer])
-    reward = np.concatenate([part.reward for part in on_offer])
+    participation, reward = on_offer.participation, on_offer.reward
     best, utility = Offer(participation, reward, market.sensitivity, market.cost_exponent).best(market.costs)
     gain = utility - own
     slack = TOLERANCE * market.sensitivity * np.maximum(menu.reward, reward[best])

@@ -27,13 +27,19 @@ def convergence_bound(
     sizes = {"clients": clients, "rounds": rounds, "learning_rate": learning_rate, "smoothness": smoothness}
     for name, size in sizes.items():
         positive_number(name, size)
-    gaps = {"initial_gap": initial_gap, "gradient_variance": gradient_variance, "heterogeneity": heterogeneity}
+    gaps = {
+        "initial_gap": initial_gap,
+        "gradient_variance": gradient_variance,
+        "heterogeneity": heterogeneity,
+    }
     for name, gap in gaps.items():
         positive_numbers(name, [gap], zero_allowed=True)
     if positive_number("variance_factor", variance_factor) < 1 - 1e-12:
         raise InputError(f"variance_factor is {variance_factor:g}. The mean of 1/q is at least 1.")
     largest_rate = 1 / (smoothness * (1 + 2 * (variance_factor - 1) / clients))
     if learning_rate > largest_rate:
-        raise InputError(f"learning_rate is {learning_rate:g}, but the bound holds only up to {largest_rate:g}.")
+        raise InputError(
+            f"learning_rate is {learning_rate:g}, but the bound holds only up to {largest_rate:g}."
+        )
     noise = 2 * (variance_factor - 1) * heterogeneity + variance_factor * gradient_variance
     return 2 * initial_gap / (learning_rate * rounds) + smoothness * learning_rate * noise / clients

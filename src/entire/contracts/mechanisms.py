@@ -29,7 +29,9 @@ def optimal(market: Market, budget: float, *, min_participation: float = 0.0) ->
         )
     virtual = virtual_costs(market)
     ironed = iron(virtual / market.importance, market.shares * market.importance)
-    return _screened(market, levels_that_spend(market, budget, paid=virtual, rank=ironed, floor=min_participation))
+    return _screened(
+        market, levels_that_spend(market, budget, paid=virtual, rank=ironed, floor=min_participation)
+    )
 
 
 def paper(market: Market, budget: float) -> Menu:
@@ -92,7 +94,9 @@ def design(market: Market, budget: float, mechanism: str | Mechanism = "optimal"
     elif mechanism in MECHANISMS:
         name, function = mechanism, MECHANISMS[mechanism]
     else:
-        raise InputError(f"contracts.mechanism = {mechanism!r} is unknown. {suggestion(mechanism, MECHANISMS)}")
+        raise InputError(
+            f"contracts.mechanism = {mechanism!r} is unknown. {suggestion(mechanism, MECHANISMS)}"
+        )
     try:
         inspect.signature(function).bind(market, budget, **options)
     except TypeError as error:

@@ -23,6 +23,19 @@ class PayRules:
     risk: float | None
     proven: bool = False
 
+    def scale(self, signed: SignedItems) -> float:
+        if self.risk is None:
+            return 1.0
+        return confirmed_scale(
+            signed,
+            budget=budget_units(self.budget, self.decimals) / 10**self.decimals,
+            rounds=self.rounds,
+            cost_exponent=self.cost_exponent,
+            schedule=self.schedule,
+            risk=self.risk,
+            proven=self.proven,
+        )
+
 
 @dataclass(frozen=True)
 class SignUp:
@@ -42,17 +55,7 @@ def sign_up(answers: Iterable[Answer], rules: PayRules) -> SignUp:
             f"None of the {len(answers):,} clients signed a contract. Their costs lie above what the menu "
             "pays: design it for higher market.costs."
         )
-    scale = 1.0
-    if rules.risk is not None:
-        scale = confirmed_scale(
-            SignedItems.of(*np.array([(answer.participation, answer.reward) for answer in signed]).T),
-            budget=budget_units(rules.budget, rules.decimals) / 10**rules.decimals,
-            rounds=rules.rounds,
-            cost_exponent=rules.cost_exponent,
-            schedule=rules.schedule,
-            risk=rules.risk,
-            proven=rules.proven,
-        )
+    scale = rules.scale(SignedItems.of(*np.array([(one.participation, one.reward) for one in signed]).T))
     level_scale = scale ** (1 / rules.cost_exponent)
     terms = [
         Terms(
@@ -60,7 +63,9 @@ def sign_up(answers: Iterable[Answer], rules: PayRules) -> SignUp:
             participation=answer.participation * level_scale,
             reward=answer.reward * scale,
             examples=answer.examples or 0,
-            price=exact_price(answer.participation, answer.reward * (scale / level_scale), rules.rounds, rules.decimals),
+            price=exact_price(
+                answer.participation, answer.reward * (scale / level_scale), rules.rounds, rules.decimals
+            ),
         )
         for answer in signed
     ]

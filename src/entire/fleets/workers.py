@@ -4,10 +4,7 @@ import itertools
 import math
 import mmap
 import multiprocessing
-import os
-import signal
 import sys
-import threading
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future, ProcessPoolExecutor
@@ -23,28 +20,13 @@ from entire.arrays import Array
 from entire.errors import EntireError
 from entire.learning.local import Job, Trainer
 from entire.local_work import Assignment, LocalTraining
+from entire.processes import exit_with_parent
 from entire.weights import Weights
 
 Buffers: TypeAlias = Mapping[str, Array]
 
 # Set in each worker. A fork inherits the data, the model and users' closures without copying them.
 _inherited: "Workers"
-
-
-def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def exit_with_parent() -> None:
-    """Leave Ctrl-C to the parent, and do not outlive it even if it is killed."""
-
-    def wait() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=wait, daemon=True).start()
 
 
 class Workers:
@@ -61,7 +43,11 @@ class Workers:
         with threadpool_limits(1, "blas"):
             try:
                 torch.set_num_threads(1)
-                if self._count > 1 and sys.platform == "linux" and not multiprocessing.current_process().daemon:
+                if (
+                    self._count > 1
+                    and sys.platform == "linux"
+                    and not multiprocessing.current_process().daemon
+                ):
                     self._fork()
                 if self._pool is None:
                     torch.set_num_threads(self._count)
@@ -70,12 +56,16 @@ class Workers:
                 self._stop()
                 torch.set_num_threads(threads_before)
 
-    def train(self, weights: Weights, local: LocalTraining, jobs: Iterable[Job], count: int) -> Iterator[Weights]:
+    def train(
+        self, weights: Weights, local: LocalTraining, jobs: Iterable[Job], count: int
+    ) -> Iterator[Weights]:
         """Each of the `count` updates is valid until the next is asked for."""
         lanes = self._count if self._pool else 1
         group_count = min(count, lanes * math.ceil(count / (lanes * self._trainer.group_size)))
         jobs = iter(jobs)
-        groups = (list(itertools.islice(jobs, (count + place) // group_count)) for place in range(group_count))
+        groups = (
+            list(itertools.islice(jobs, (count + place) // group_count)) for place in range(group_count)
+        )
         if self._pool is None:
             for group in groups:
                 yield from self._trainer.train(weights, local, group)

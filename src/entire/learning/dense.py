@@ -29,7 +29,9 @@ class Layer:
     activation: Activation | None = None
 
 
-_RELU = Activation(Tensor.relu_, lambda gradient, output: torch.ops.aten.threshold_backward(gradient, output, 0))
+_RELU = Activation(
+    Tensor.relu_, lambda gradient, output: torch.ops.aten.threshold_backward(gradient, output, 0)
+)
 _TANH = Activation(Tensor.tanh_, torch.ops.aten.tanh_backward)
 _SIGMOID = Activation(Tensor.sigmoid_, torch.ops.aten.sigmoid_backward)
 _ACTIVATIONS: dict[Any, Activation] = {
@@ -87,5 +89,10 @@ def _bias(linear: nn.Module, prefix: str) -> str | None:
 
 
 def _is_hooked(module: nn.Module) -> bool:
-    hooks = (module._forward_hooks, module._forward_pre_hooks, module._backward_hooks, module._backward_pre_hooks)
+    hooks = (
+        module._forward_hooks,
+        module._forward_pre_hooks,
+        module._backward_hooks,
+        module._backward_pre_hooks,
+    )
     return any(hooks) or "forward" in vars(module)

@@ -34,7 +34,9 @@ class Evaluator:
         if not isinstance(self.metrics, Mapping) or not all(map(callable, self.metrics.values())):
             raise InputError("metrics must map each name to a function (outputs, targets) -> number.")
         if taken := [name for name in self.metrics if name in _RESERVED]:
-            raise InputError(f"The metric name {taken[0]!r} is a column of metrics.csv already. Choose another.")
+            raise InputError(
+                f"The metric name {taken[0]!r} is a column of metrics.csv already. Choose another."
+            )
         try:
             self(self.network.read())
         except Exception as error:
@@ -56,7 +58,10 @@ class Evaluator:
                 outputs = model(inputs)
                 total_loss += float(self.loss(outputs, targets)) * len(indices)
                 if _are_class_scores(outputs, targets):
-                    right, labelled = right + int((outputs.argmax(1) == targets).sum()), labelled + len(indices)
+                    right, labelled = (
+                        right + int((outputs.argmax(1) == targets).sum()),
+                        labelled + len(indices),
+                    )
                 if self.metrics:
                     kept.append((outputs.cpu(), targets.cpu()))
             measured = {"loss": total_loss / examples} | ({"accuracy": right / labelled} if labelled else {})

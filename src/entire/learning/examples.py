@@ -61,7 +61,9 @@ def check_dataset(name: str, dataset: AnyDataset) -> None:
 def batch(dataset: AnyDataset, indices: Array, device: torch.device) -> tuple[Any, Any]:
     if isinstance(dataset, Examples):
         rows = torch.from_numpy(dataset.rows[indices])
-        return dataset.inputs.index_select(0, rows).to(device), dataset.targets.index_select(0, rows).to(device)
+        return dataset.inputs.index_select(0, rows).to(device), dataset.targets.index_select(0, rows).to(
+            device
+        )
     collated = default_collate([dataset[index] for index in indices.tolist()])
     if not isinstance(collated, list | tuple) or len(collated) != 2:
         raise InputError("Each example must be a pair (input, target). For other forms, pass local_train.")
@@ -117,7 +119,10 @@ def fingerprint(datasets: Iterable[tuple[str, AnyDataset]]) -> str:
             digest.update(f"{name}\0{size(dataset)}\0".encode())
             if isinstance(dataset, Examples):
                 for start in range(0, len(dataset), 256):
-                    _feed(digest, batch(dataset, np.arange(start, min(start + 256, len(dataset))), torch.device("cpu")))
+                    _feed(
+                        digest,
+                        batch(dataset, np.arange(start, min(start + 256, len(dataset))), torch.device("cpu")),
+                    )
             else:
                 for index in range(size(dataset)):
                     _feed(digest, dataset[index])

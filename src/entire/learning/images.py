@@ -42,10 +42,15 @@ class Source:
 def load_images(name: str, folder: Path | None) -> Corpus:
     source = SOURCES[name]
     if name != "digits" and folder is not None and not folder.is_dir():
-        raise InputError(f"data.path is {str(folder)!r}, which is no folder. Name the folder with {name}'s files.")
+        raise InputError(
+            f"data.path is {str(folder)!r}, which is no folder. Name the folder with {name}'s files."
+        )
     mean, deviation = (torch.tensor(values)[:, None, None] for values in (source.mean, source.deviation))
     train, test = (
-        Examples(torch.from_numpy(images.astype(np.float32)).sub_(mean).div_(deviation), torch.tensor(labels).long())
+        Examples(
+            torch.from_numpy(images.astype(np.float32)).sub_(mean).div_(deviation),
+            torch.tensor(labels).long(),
+        )
         for images, labels in source.read(folder or _download(name, source))
     )
     return Corpus(train, test, _CLASSES, {"pixels": {"mean": source.mean, "deviation": source.deviation}})
@@ -102,7 +107,9 @@ def _idx(folder: Path, name: str, dimensions: int) -> Array:
 
 def _labelled(place: Path, images: Array, labels: Array) -> Split:
     if len(images) != len(labels) or labels.max() >= _CLASSES:
-        raise _damaged(place, f"it has {len(images):,} images and {len(labels):,} labels, up to {labels.max()}")
+        raise _damaged(
+            place, f"it has {len(images):,} images and {len(labels):,} labels, up to {labels.max()}"
+        )
     return images, labels
 
 
@@ -120,7 +127,9 @@ def _read_cifar(folder: Path) -> tuple[Split, Split]:
         for path, content in files:
             if len(content) != _CIFAR_RECORD * _CIFAR_BATCH:
                 raise _damaged(path, f"it has {len(content):,} bytes, not {_CIFAR_RECORD * _CIFAR_BATCH:,}")
-        records = np.frombuffer(b"".join(content for _, content in files), np.uint8).reshape(-1, _CIFAR_RECORD)
+        records = np.frombuffer(b"".join(content for _, content in files), np.uint8).reshape(
+            -1, _CIFAR_RECORD
+        )
         return _labelled(folder, records[:, 1:].reshape(-1, 3, 32, 32), records[:, 0])
 
     return read(*(f"data_batch_{number}.bin" for number in range(1, 6))), read("test_batch.bin")

@@ -84,7 +84,11 @@ def render(chart: Chart, file_format: str = "svg") -> bytes:
         axes.grid(color="#e5e5e5")
         axes.spines[["top", "right"]].set_visible(False)
         if handles:
-            figure.legend(handles, labels, loc="lower center", ncols=across, frameon=False, fontsize=9, borderaxespad=0)
+            figure.legend(
+                handles, labels, loc="lower center", ncols=across, frameon=False, fontsize=9, borderaxespad=0
+            )
         file = io.BytesIO()
-        figure.savefig(file, format=file_format, dpi=160, metadata={"Date": None} if file_format == "svg" else None)
+        figure.savefig(
+            file, format=file_format, dpi=160, metadata={"Date": None} if file_format == "svg" else None
+        )
     return file.getvalue()

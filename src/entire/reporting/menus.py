@@ -12,7 +12,7 @@ from entire.contracts.audit import Audit, Violation
 from entire.contracts.choice import TOLERANCE
 from entire.contracts.menu import Menu
 from entire.contracts.rounding import Quote
-from entire.reporting.text import Sheet, counted, csv_text, finite_or_none, number, percent, spread
+from entire.reporting.text import Sheet, counted, csv_bytes, finite_or_none, number, percent, spread
 
 _MOST_ROWS = 30
 _CHECKS = {
@@ -66,7 +66,17 @@ def menu_sheet(menu: Menu, rounds: int, epsilons: Mapping[float, float]) -> Shee
         ]
         for index in spread(types, _MOST_ROWS)
     ]
-    headers = ["item", "cost", "share", "level", "rounds", "price", "reward", "utility", *(["ε"] if epsilons else [])]
+    headers = [
+        "item",
+        "cost",
+        "share",
+        "level",
+        "rounds",
+        "price",
+        "reward",
+        "utility",
+        *(["ε"] if epsilons else []),
+    ]
     note = (
         f"Expected spend {number(menu.expected_spend)} of {number(menu.budget)}. "
         f"Variance factor {number(menu.variance_factor)}. Cost and reward are for the whole run; price is for one round."
@@ -75,14 +85,18 @@ def menu_sheet(menu: Menu, rounds: int, epsilons: Mapping[float, float]) -> Shee
         note += f" {percent(menu.market.shares[menu.participation == 0].sum())} of clients stay out, so the model is biased."
     if types > _MOST_ROWS:
         note += f" Showing {_MOST_ROWS} of {types:,} types."
-    title = f"Menu: {menu.mechanism}, for {counted(menu.market.clients, 'client')} and {counted(rounds, 'round')}"
+    title = (
+        f"Menu: {menu.mechanism}, for {counted(menu.market.clients, 'client')} and {counted(rounds, 'round')}"
+    )
     return Sheet(title, headers, rows, note)
 
 
 def audit_lines(audit: Audit) -> list[str]:
     words = {True: "yes", False: "NO", None: "does not apply"}
     checks = "; ".join(f"{meaning}: {words[getattr(audit, check)]}" for check, meaning in _CHECKS.items())
-    worst = sorted(audit.violations, key=lambda violation: (violation.cost is not None, -violation.size))[:_MOST_ROWS]
+    worst = sorted(audit.violations, key=lambda violation: (violation.cost is not None, -violation.size))[
+        :_MOST_ROWS
+    ]
     more = len(audit.violations) - len(worst)
     return [
         f"Audit {'passed' if audit.passed else 'FAILED'} ({checks}).",
@@ -109,11 +123,13 @@ def picks_sheet(menu: Menu, items: Menu, picks: Array) -> Sheet:
         signed = [number(items.participation[pick]), number(items.reward[pick])]
         choice = ["stays out", "–", "–"] if pick < 0 else [f"item {pick + 1}", *signed]
         rows.append([number(market.costs[index]), percent(market.shares[index]), *choice])
-    title = f"Who picks what, among {counted(market.clients, 'client')} with a budget of {number(menu.budget)}"
+    title = (
+        f"Who picks what, among {counted(market.clients, 'client')} with a budget of {number(menu.budget)}"
+    )
     return Sheet(title, ["cost", "share", "picks", "level", "reward"], rows)
 
 
-def quote_csv(quote: Quote, currency: str | None, epsilons: Mapping[float, float]) -> str:
+def quote_csv(quote: Quote, currency: str | None, epsilons: Mapping[float, float]) -> bytes:
     columns = _columns(quote.menu, quote.rounds)
     rows = [
         {
@@ -129,4 +145,4 @@ def quote_csv(quote: Quote, currency: str | None, epsilons: Mapping[float, float
         | ({"epsilon": epsilons.get(level, 0.0)} if epsilons else {})
         for index, level in enumerate(quote.menu.participation.tolist())
     ]
-    return csv_text(rows, list(rows[0]))
+    return csv_bytes(rows, list(rows[0]))

@@ -12,7 +12,7 @@ from entire.reporting.menu_charts import menu_charts, utility_chart
 from entire.reporting.menus import audit_lines, menu_sheet
 from entire.reporting.page import Card, Part, write_page
 from entire.reporting.settings import settings_sheet
-from entire.reporting.text import counted, csv_text, money, number, percent, spread
+from entire.reporting.text import counted, csv_bytes, money, number, percent, spread
 from entire.store.folder import METRICS, STATEMENT, write_whole
 from entire.store.ledger import Ledger
 from entire.store.menus import read_menus
@@ -20,19 +20,25 @@ from entire.store.result import Result, read_history
 from entire.store.statement import Statement
 
 # Sections that say nothing about a run of this origin.
-_UNUSED = {"command": ("federation",), "python": ("market", "data", "model", "federation"), "flower": ("population", "data", "model")}
+_UNUSED = {
+    "command": ("federation",),
+    "python": ("market", "data", "model", "federation"),
+    "flower": ("population", "data", "model"),
+}
 
 
 def write_run_files(folder: Path, ledger: Ledger, result: Result) -> None:
     history = read_history(ledger)
     measured = sorted({name for row in history for name in row} - {"round", "invited", "accepted", "spent"})
-    write_whole(folder / METRICS, csv_text(history, ["round", "invited", "accepted", "spent", *measured]))
+    write_whole(folder / METRICS, csv_bytes(history, ["round", "invited", "accepted", "spent", *measured]))
     write_whole(folder / STATEMENT, statement_csv(result.statement))
 
     settings, statement = ledger.fact("settings"), result.statement
     menu, items, epsilons = read_menus(ledger)
-    checked = audit(menu, others=items, min_participation=settings["contracts"]["min_participation"])
-    score = next((name for name in ("accuracy", *result.metrics) if name in result.metrics and name != "loss"), "loss")
+    checked = audit(menu, on_offer=items, min_participation=settings["contracts"]["min_participation"])
+    score = next(
+        (name for name in ("accuracy", *result.metrics) if name in result.metrics and name != "loss"), "loss"
+    )
     cards = [
         Card(
             f"Test {score}" if result.metrics else "Test accuracy",
@@ -46,7 +52,12 @@ def write_run_files(folder: Path, ledger: Ledger, result: Result) -> None:
             f"{percent(float(result.spent / result.budget))} of the budget of {money(result.budget.normalize())}",
             bad=result.overspent > 0,
         ),
-        Card("Audit", "Passed" if checked.passed else "Failed", f"of the {menu.mechanism} menu", bad=not checked.passed),
+        Card(
+            "Audit",
+            "Passed" if checked.passed else "Failed",
+            f"of the {menu.mechanism} menu",
+            bad=not checked.passed,
+        ),
     ]
     used = {name: value for name, value in settings.items() if name not in _UNUSED[ledger.fact("origin")]}
     parts = [
@@ -56,9 +67,15 @@ def write_run_files(folder: Path, ledger: Ledger, result: Result) -> None:
             charts=[*menu_charts({"": menu}), utility_chart(menu)],
             sheets=[menu_sheet(menu, settings["training"]["rounds"], epsilons)],
         ),
-        Part("Training", charts=[*_learning_charts(history, score, statement.currency), _delivery_chart(statement)]),
+        Part(
+            "Training",
+            charts=[*_learning_charts(history, score, statement.currency), _delivery_chart(statement)],
+        ),
         Part("Statement", sheets=[contracts_sheet(statement), statement_sheet(statement, most=200)]),
-        Part("Settings", sheets=[settings_sheet("Settings", used), settings_sheet("Versions", ledger.fact("versions"))]),
+        Part(
+            "Settings",
+            sheets=[settings_sheet("Settings", used), settings_sheet("Versions", ledger.fact("versions"))],
+        ),
     ]
     write_page(folder, "Federated run", cards, parts)
 
@@ -74,7 +91,14 @@ def _learning_charts(history: list[dict[str, Any]], score: str, currency: str | 
             f"Test {score} against {noun}",
             x_label,
             label,
-            [Series("", [float(row[x]) for row in rows], [factor * row[score] for row in rows], "marked" if len(rows) <= 30 else "line")],
+            [
+                Series(
+                    "",
+                    [float(row[x]) for row in rows],
+                    [factor * row[score] for row in rows],
+                    "marked" if len(rows) <= 30 else "line",
+                )
+            ],
         )
         for x, (noun, x_label) in axes.items()
         if rows

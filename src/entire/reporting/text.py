@@ -63,8 +63,8 @@ def visible(text: str) -> str:
     return _CONTROL.sub(lambda match: match.group().encode("unicode_escape").decode(), text)
 
 
-def csv_text(rows: Iterable[Mapping[str, Any]], columns: Sequence[str]) -> str:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+def csv_bytes(rows: Iterable[Mapping[str, Any]], columns: Sequence[str]) -> bytes:
+    """CSV for spreadsheets: a would-be formula gets an apostrophe, and text beyond ASCII a byte-order mark."""
 
     def cell(value: Any) -> Any:
         if isinstance(value, Decimal):
@@ -75,7 +75,7 @@ def csv_text(rows: Iterable[Mapping[str, Any]], columns: Sequence[str]) -> str:
     writer = csv.writer(file)
     writer.writerow(map(cell, columns))
     writer.writerows([cell(row.get(column)) for column in columns] for row in rows)
-    return file.getvalue()
+    return file.getvalue().encode("ascii" if file.getvalue().isascii() else "utf-8-sig")
 
 
 def json_text(document: Any) -> str:

@@ -39,10 +39,17 @@ def conduct(
     with locked(out), open_ledger(out, write=True) as ledger:
         _refuse_other_job(job, ledger, out)
         config = stored_config(ledger)
-        network.load_frozen({name: np.asarray(ledger.state.get(f"model/frozen/{name}")) for name in network.read_frozen()})
-        coordinator = Coordinator(_plan(config, ledger, out), ledger, fleet, network.shapes, network.read(), job.evaluator)
+        network.load_frozen(
+            {name: np.asarray(ledger.state.get(f"model/frozen/{name}")) for name in network.read_frozen()}
+        )
+        coordinator = Coordinator(
+            _plan(config, ledger, out), ledger, fleet, network.shapes, network.read(), job.evaluator
+        )
         done, unit = ledger.rounds_completed(), 10**config.contracts.currency_decimals
-        with training or nullcontext(), progress_bar("Round", config.training.rounds, done, shown=progress) as advance:
+        with (
+            training or nullcontext(),
+            progress_bar("Round", config.training.rounds, done, shown=progress) as advance,
+        ):
             latest: dict[str, float] = {}
 
             def on_round(number: int, spent: int, metrics: Mapping[str, float]) -> None:

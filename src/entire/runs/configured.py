@@ -22,7 +22,16 @@ from entire.runs.config import MAX_SIMULATED_CLIENTS, Config
 from entire.runs.loading import changed
 from entire.runs.simulation import Simulation, per_client
 
-_TABLE_KEYS = ("label", "client", "task", "ignore", "categorical", "fill_missing", "test_share", "preprocessing")
+_TABLE_KEYS = (
+    "label",
+    "client",
+    "task",
+    "ignore",
+    "categorical",
+    "fill_missing",
+    "test_share",
+    "preprocessing",
+)
 # A study runs many cells on one data set in each process.
 _cached_images = functools.lru_cache(maxsize=1)(load_images)
 
@@ -35,7 +44,9 @@ def build_simulation(config: Config) -> tuple[Config, Simulation]:
         config = changed(config, {"market.clients": len(datasets)})
     metrics: dict[str, Metric] = {}
     if corpus.classes is None:
-        metrics["rmse"] = lambda outputs, targets: corpus.target_scale * (outputs - targets).square().mean().sqrt()
+        metrics["rmse"] = lambda outputs, targets: (
+            corpus.target_scale * (outputs - targets).square().mean().sqrt()
+        )
     return config, Simulation(
         origin="command",
         model=build_model(config, corpus),
@@ -56,11 +67,15 @@ def _generator(config: Config, purpose: str) -> np.random.Generator:
 def load_corpus(config: Config) -> Corpus:
     data = config.data
     if config.market.clients > MAX_SIMULATED_CLIENTS:
-        raise InputError(f"market.clients is {config.market.clients:,}. A simulation holds up to {MAX_SIMULATED_CLIENTS:,}.")
+        raise InputError(
+            f"market.clients is {config.market.clients:,}. A simulation holds up to {MAX_SIMULATED_CLIENTS:,}."
+        )
     if data.file is not None:
         corpus = _own_corpus(config, config.locate(data.file))
     elif stray := [key for key in _TABLE_KEYS if getattr(data, key) != type(data).model_fields[key].default]:
-        raise InputError(f"data.{stray[0]} describes your own file, but data.file is not set. Set it, or remove the key.")
+        raise InputError(
+            f"data.{stray[0]} describes your own file, but data.file is not set. Set it, or remove the key."
+        )
     else:
         corpus = _cached_images(data.name, None if data.path is None else config.locate(data.path))
     if not data.validation_share:
@@ -79,7 +94,9 @@ def _own_corpus(config: Config, path: Path) -> Corpus:
 
     data, rng = config.data, _generator(config, "test split")
     if data.name != "digits" or data.path:
-        raise InputError("data.file names your own data, and data.name or data.path a built-in set. Keep one of the two.")
+        raise InputError(
+            "data.file names your own data, and data.name or data.path a built-in set. Keep one of the two."
+        )
     given = None if data.preprocessing is None else config.locate(data.preprocessing)
     reading = Reading(**{key: getattr(data, key) for key in _TABLE_KEYS} | {"preprocessing": given})
     if path.suffix.lower() == ".npz":
@@ -103,7 +120,13 @@ def deal(config: Config, corpus: Corpus) -> dict[str, Examples]:
         names, rows = rows_by_owner(corpus.owners)
     else:
         data, clients = config.data, config.market.clients
-        rows = partition(data.partition, _labels(corpus.train), clients, data.concentration, _generator(config, "partition"))
+        rows = partition(
+            data.partition,
+            _labels(corpus.train),
+            clients,
+            data.concentration,
+            _generator(config, "partition"),
+        )
         names = [f"client-{index:0{len(str(clients - 1))}}" for index in range(clients)]
     return {name: corpus.train.subset(own) for name, own in zip(names, rows, strict=True)}
 
@@ -115,7 +138,9 @@ def _labels(examples: Examples) -> Array:
 def build_model(config: Config, corpus: Corpus) -> nn.Module:
     name = config.model.name
     if ":" not in name and name not in MODELS:
-        raise InputError(f"model.name = {name!r} is unknown. {suggestion(name, [*MODELS, 'my_module:make_model'])}")
+        raise InputError(
+            f"model.name = {name!r} is unknown. {suggestion(name, [*MODELS, 'my_module:make_model'])}"
+        )
     make = MODELS.get(name) or load_plugin("model.name", name, config.folder)
     spec = ModelSpec(tuple(corpus.train.inputs.shape[1:]), corpus.classes or 1)
     with seeded(Randomness.from_seed(config.seed).seed("model"), torch.device("cpu")):
@@ -133,7 +158,9 @@ def build_model(config: Config, corpus: Corpus) -> nn.Module:
 
 def _squared_error(outputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
     if outputs.shape != targets.shape:
-        raise InputError(f"The model gives outputs of shape {tuple(outputs.shape)}. Regression needs (examples, 1).")
+        raise InputError(
+            f"The model gives outputs of shape {tuple(outputs.shape)}. Regression needs (examples, 1)."
+        )
     return nn.functional.mse_loss(outputs, targets)
 
 

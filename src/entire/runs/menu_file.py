@@ -6,10 +6,13 @@ from pathlib import Path
 import numpy as np
 
 from entire.arrays import Array
+from entire.contracts.audit import Audit, audit
 from entire.contracts.choice import Offer
 from entire.contracts.market import Market
 from entire.contracts.menu import Menu
 from entire.errors import InputError
+from entire.runs.config import Config
+from entire.runs.loading import changed
 from entire.tables.options import TableOptions
 from entire.tables.reader import read_table
 from entire.tables.table import Table
@@ -47,7 +50,11 @@ class MenuFile:
             rows = self.picks(market)
             rows[rows < 0] = np.argmin(np.where(levels > 0, levels, np.inf))
         return Menu(
-            self.items.participation[rows], self.items.reward[rows], market=market, budget=budget, mechanism="file"
+            self.items.participation[rows],
+            self.items.reward[rows],
+            market=market,
+            budget=budget,
+            mechanism="file",
         )
 
 
@@ -55,9 +62,13 @@ def read_menu(path: Path, options: TableOptions) -> MenuFile:
     table = read_table(path, options)
     level_column, levels = _required(table, "participation", "level", "participation_level", "q")
     total_column, totals = _required(table, "reward", "total", "total_reward", "r")
-    table.require(level_column, (levels >= 0) & (levels <= 1), "is no level. Give a share of the rounds, from 0 to 1")
+    table.require(
+        level_column, (levels >= 0) & (levels <= 1), "is no level. Give a share of the rounds, from 0 to 1"
+    )
     table.require(total_column, totals >= 0, "is negative. Give the reward for the whole run")
-    table.require(total_column, (levels > 0) | (totals == 0), "is a reward for level 0. Pay is for work: make it 0")
+    table.require(
+        total_column, (levels > 0) | (totals == 0), "is a reward for level 0. Pay is for work: make it 0"
+    )
 
     costs = rounds = inconsistency = None
     if column := table.find(["cost"]):
@@ -74,7 +85,9 @@ def read_menu(path: Path, options: TableOptions) -> MenuFile:
         prices = table.numbers(column)
         implied = np.divide(totals, prices * rounds, out=np.zeros(len(prices)), where=prices > 0)
         agrees = np.abs(implied - levels) <= _SAVED_DIGITS
-        levels = np.where(agrees, np.minimum(implied, 1), levels)  # The two amounts of money are what was agreed.
+        levels = np.where(
+            agrees, np.minimum(implied, 1), levels
+        )  # The two amounts of money are what was agreed.
         try:
             table.require(column, agrees, "is not reward / (participation × rounds). Correct one of them")
         except InputError as error:
@@ -90,3 +103,26 @@ def _required(table: Table, *names: str) -> tuple[str, Array]:
             f"Rename one, or set {table.options.spelt('header_row')} if those are not its headers."
         )
     return column, table.numbers(column)
+
+
+def audit_file(file: MenuFile, config: Config) -> tuple[Menu, Audit, list[str]]:
+    """The file's menu for the configured market, its audit, and warnings. Items are numbered as in the file."""
+    warnings = [file.inconsistency] if file.inconsistency else []
+    if file.rounds not in (None, config.training.rounds):
+        if "rounds" in config.training.model_fields_set:
+            warnings.append(
+                f"The menu was made for {file.rounds} rounds. A run of {config.training.rounds} refuses it."
+            )
+        config = changed(config, {"training.rounds": file.rounds})
+    market = config.build_market()
+    if file.costs is not None and not (
+        len(file.costs) == len(market.costs)
+        and np.allclose(np.sort(file.costs), market.costs, rtol=_SAVED_DIGITS, atol=0)
+    ):
+        warnings.append("The menu's cost column differs from market.costs. The audit is for market.costs.")
+    menu = file.menu(market, config.contracts.budget)
+    return (
+        menu,
+        audit(menu, on_offer=file.items, min_participation=config.contracts.min_participation),
+        warnings,
+    )

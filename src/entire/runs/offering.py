@@ -8,13 +8,14 @@ import numpy as np
 from entire.aggregation.privacy import Guarantee
 from entire.contracts.audit import Audit, audit
 from entire.contracts.mechanisms import design
-from entire.contracts.menu import Menu
+from entire.contracts.menu import Menu, bound_by_budget
 from entire.errors import InputError
 from entire.federation.fleet import Proposal
+from entire.federation.signup import PayRules
 from entire.plugins import load_plugin
 from entire.reporting.progress import progress_bar
 from entire.runs.config import Config
-from entire.runs.recipes import refuse_what_voids_privacy
+from entire.runs.recipes import refuse_what_voids_privacy, schedule
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,22 @@ class Offering:
 
 
 def guarantee(config: Config) -> Guarantee | None:
-    return config.privacy and Guarantee(config.privacy.epsilon, config.privacy.delta, config.training.rounds)
+    privacy = config.privacy
+    return Guarantee(privacy.epsilon, privacy.delta, config.training.rounds) if privacy else None
+
+
+def pay_rules(config: Config, menu: Menu) -> PayRules:
+    contracts, target = config.contracts, guarantee(config)
+    capped = contracts.budget_rule == "hard" and bound_by_budget(menu)
+    return PayRules(
+        budget=contracts.budget,
+        rounds=config.training.rounds,
+        decimals=contracts.currency_decimals,
+        cost_exponent=menu.market.cost_exponent,
+        schedule=schedule(config),
+        risk=min(contracts.overrun_risk, target.overrun_risk if target else 1) if capped else None,
+        proven=target is not None,
+    )
 
 
 def designer(config: Config) -> Callable[[float], Menu]:
@@ -61,7 +77,7 @@ def configured_menu(config: Config) -> tuple[Menu, Menu]:
 
 def make_offering(config: Config, menu: Menu, items: Menu, *, progress: bool = False) -> Offering:
     floor = config.contracts.min_participation
-    checked = audit(menu, others=None if items is menu else items, min_participation=floor)
+    checked = audit(menu, on_offer=items, min_participation=floor)
     warnings = []
     if not checked.passed:
         failed = sorted({violation.check.replace("_", " ") for violation in checked.violations})

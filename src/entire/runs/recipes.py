@@ -44,7 +44,11 @@ def refuse_what_voids_privacy(config: Config) -> None:
             'independently. Remove the key, or set it to "independent".'
         )
     if training.aggregator not in (None, "unbiased"):
-        why = "divides by who took part" if training.aggregator == "average" else "reuses updates in later rounds"
+        why = (
+            "divides by who took part"
+            if training.aggregator == "average"
+            else "reuses updates in later rounds"
+        )
         raise InputError(
             f'training.aggregator = "{training.aggregator}" voids [privacy]: it {why}, which the accounting '
             'does not cover. Remove the key, or set it to "unbiased".'
@@ -55,7 +59,9 @@ def refuse_what_voids_privacy(config: Config) -> None:
             "that record. Remove the key."
         )
     if training.max_update_norm is not None:
-        raise InputError("training.max_update_norm and privacy.clip both bound the norm. Keep privacy.clip alone.")
+        raise InputError(
+            "training.max_update_norm and privacy.clip both bound the norm. Keep privacy.clip alone."
+        )
 
 
 def resolve(config: Config, signed: Signed, out: Path) -> tuple[TrainingSection, list[str]]:
@@ -104,12 +110,16 @@ def _aggregator(config: Config, signed: Signed, out: Path) -> tuple[str, list[st
             'local_train. Use "memory", or remove the key.'
         )
     stateful = "memory" if signed.own_loop else "drift"
-    wanted = training.aggregator or (stateful if training.recipe == "tuned" and not config.privacy else "unbiased")
+    wanted = training.aggregator or (
+        stateful if training.recipe == "tuned" and not config.privacy else "unbiased"
+    )
     if wanted not in STATEFUL:
         return wanted, []
     # A round's updates pass through the database's log, so the largest cohorts need their space twice.
     needed = (signed.clients + min(signed.clients, 2 * signed.cohort) + 10) * signed.model_bytes
-    free = shutil.disk_usage(next(place for place in (out.resolve(), *out.resolve().parents) if place.exists())).free
+    free = shutil.disk_usage(
+        next(place for place in (out.resolve(), *out.resolve().parents) if place.exists())
+    ).free
     if needed <= min(0.9 * free, training.max_state_gb * 1e9):
         return wanted, []
     problem = (

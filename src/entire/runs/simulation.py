@@ -12,12 +12,13 @@ from entire.arrays import Array
 from entire.errors import InputError, suggestion
 from entire.fleets.dropouts import Dropouts
 from entire.fleets.simulated import Population, SimulatedFleet
-from entire.fleets.workers import Workers, available_cores
+from entire.fleets.workers import Workers
 from entire.learning.evaluation import Evaluator, Metric
 from entire.learning.examples import AnyDataset, fingerprint, size
 from entire.learning.local import Loss, OwnLoop
 from entire.learning.network import Network, device_named
 from entire.learning.paths import choose_trainer
+from entire.processes import available_cores
 from entire.randomness import Randomness
 from entire.runs.conducting import conduct
 from entire.runs.config import Config
@@ -62,7 +63,9 @@ class Simulation:
 
         network = Network(self.model, device)
         initial = network.read()
-        workers = Workers(choose_trainer(network, datasets, self.loss, self.own_loop), initial.parameters, count)
+        workers = Workers(
+            choose_trainer(network, datasets, self.loss, self.own_loop), initial.parameters, count
+        )
         network.load(initial)  # Trying the model out may have moved its buffers.
         fleet = SimulatedFleet(
             Population(names, self.costs, [size(dataset) for dataset in datasets], self.own_loop is not None),
@@ -73,7 +76,9 @@ class Simulation:
             origin=self.origin,
             network=network,
             evaluator=Evaluator(network, self.test, self.loss, self.metrics),
-            fingerprint=fingerprint([*self.datasets.items(), *([] if self.test is None else [("", self.test)])]),
+            fingerprint=fingerprint(
+                [*self.datasets.items(), *([] if self.test is None else [("", self.test)])]
+            ),
             preprocessing=self.preprocessing,
             warnings=self.warnings,
         )
@@ -89,7 +94,9 @@ def per_client(key: str, given: float | Sequence[float] | Mapping[str, float], n
     """One number for all, a list in the order of the names, or a table by name."""
     if isinstance(given, Mapping):
         if unknown := sorted(given.keys() - set(names)):
-            raise InputError(f"{key} names the client {unknown[0]!r}, which has no data. {suggestion(unknown[0], names[:20])}")
+            raise InputError(
+                f"{key} names the client {unknown[0]!r}, which has no data. {suggestion(unknown[0], names[:20])}"
+            )
         if missing := [name for name in names if name not in given]:
             raise InputError(f"{key} lacks the client {missing[0]!r}. Give a value for every client.")
         return np.array([given[name] for name in names])

@@ -10,17 +10,16 @@ from typing import Any
 import numpy as np
 
 from entire.aggregation.server import initial_state
-from entire.contracts.menu import bound_by_budget
 from entire.contracts.money import budget_units
 from entire.errors import InputError
 from entire.federation.fleet import Fleet
-from entire.federation.signup import PayRules, SignUp, sign_up
+from entire.federation.signup import SignUp, sign_up
 from entire.learning.evaluation import Evaluator
 from entire.learning.network import Network
 from entire.local_work import LocalTraining
 from entire.runs import recipes
 from entire.runs.config import Config
-from entire.runs.offering import Offering, guarantee
+from entire.runs.offering import Offering, guarantee, pay_rules
 from entire.store.folder import SECRET, locked, refuse_if_used, write_whole
 from entire.store.ledger import create_ledger
 from entire.store.menus import menu_fact
@@ -56,18 +55,8 @@ def start(config: Config, job: Job, fleet: Fleet, offering: Offering, out: Path)
     """Nothing is written until sign-up has succeeded."""
     check_job(config, job)
     contracts, training, menu = config.contracts, config.training, offering.proposal.menu
-    target = guarantee(config)
-    capped = contracts.budget_rule == "hard" and bound_by_budget(menu)
     answers = list(fleet.offer(offering.proposal))
-    rules = PayRules(
-        budget=contracts.budget,
-        rounds=training.rounds,
-        decimals=contracts.currency_decimals,
-        cost_exponent=menu.market.cost_exponent,
-        schedule=recipes.schedule(config),
-        risk=min(contracts.overrun_risk, target.overrun_risk if target else 1) if capped else None,
-        proven=target is not None,
-    )
+    rules = pay_rules(config, menu)
     signup = sign_up(answers, rules)
 
     weights = job.network.read()
@@ -90,7 +79,7 @@ def start(config: Config, job: Job, fleet: Fleet, offering: Offering, out: Path)
         "model": job.network.describe(),
         "menu": menu_fact(menu, offering.proposal.items, offering.proposal.epsilons),
         "budget_units": budget_units(contracts.budget, contracts.currency_decimals),
-        "capped": capped,
+        "capped": rules.risk is not None,
         "scale": signup.scale,
         "declined": signup.declined,
         "mean_steps": signed.mean_steps,
@@ -123,7 +112,9 @@ def _confirmed_privacy(config: Config, offering: Offering, signup: SignUp) -> di
     }
 
 
-def _sign_up_warnings(config: Config, signup: SignUp, signed: recipes.Signed, asked: int, planned: int) -> list[str]:
+def _sign_up_warnings(
+    config: Config, signup: SignUp, signed: recipes.Signed, asked: int, planned: int
+) -> list[str]:
     warnings = []
     if asked != planned:
         warnings.append(f"The menu was designed for {planned:,} clients, but {asked:,} were asked.")
@@ -133,5 +124,7 @@ def _sign_up_warnings(config: Config, signup: SignUp, signed: recipes.Signed, as
             "be invited. Raise contracts.budget."
         )
     if any(terms.reward * 10**config.contracts.currency_decimals < 10 for terms in signup.terms):
-        warnings.append("Some rewards are under ten coins, so rounding eats them. Raise contracts.currency_decimals.")
+        warnings.append(
+            "Some rewards are under ten coins, so rounding eats them. Raise contracts.currency_decimals."
+        )
     return warnings

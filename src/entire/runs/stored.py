@@ -28,7 +28,9 @@ def config_to_resume(out: Path, origin: str, asked: Mapping[str, Any]) -> Config
     """The stored settings. `asked` holds those that the caller gave, which must agree or be movable."""
     with open_ledger(out) as ledger:
         if ledger.fact("origin") != origin:
-            raise InputError("This run was started " + _HOW_TO_RESUME[ledger.fact("origin")].format(out=str(out)))
+            raise InputError(
+                "This run was started " + _HOW_TO_RESUME[ledger.fact("origin")].format(out=str(out))
+            )
         stored = dict(dotted(ledger.fact("settings")))
         for key, value in asked.items():
             if key not in MOVABLE and value is not None and stored.get(key) != value:
@@ -37,6 +39,11 @@ def config_to_resume(out: Path, origin: str, asked: Mapping[str, Any]) -> Config
                     f"settings, apart from {', '.join(MOVABLE)}. Leave it as it was, or start a new run."
                 )
         return stored_config(ledger, {key: value for key, value in asked.items() if key in MOVABLE})
+
+
+def stored_warnings(out: Path) -> list[str]:
+    with open_ledger(out) as ledger:
+        return list(ledger.fact("warnings"))
 
 
 def given_settings(config: Config) -> dict[str, Any]:

@@ -66,7 +66,9 @@ def refuse_if_used(folder: Path) -> None:
         )
     for name in (MODEL, METRICS, STATEMENT, REPORT):
         if (folder / name).exists():
-            raise InputError(f"{folder} already holds a {name}, which a run would overwrite. Name another folder.")
+            raise InputError(
+                f"{folder} already holds a {name}, which a run would overwrite. Name another folder."
+            )
 
 
 @contextmanager

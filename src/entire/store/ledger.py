@@ -96,14 +96,23 @@ class Ledger:
         record = RoundRecord(number, self._open_round(number, invited))
         with self.connection:
             yield record
-            totals = (len(invited), len(record.accepted), record.pay, record.seconds, json.dumps(record.metrics))
+            totals = (
+                len(invited),
+                len(record.accepted),
+                record.pay,
+                record.seconds,
+                json.dumps(record.metrics),
+            )
             self.connection.execute(
                 "INSERT INTO rounds VALUES (?, ?, ?, ?, ?, ?, ?)", (number, record.attempt, *totals)
             )
             self.connection.executemany(
                 "UPDATE invitations SET outcome = ?, reason = ?, pay = ? "
                 "WHERE round = ? AND attempt = ? AND position = ?",
-                [(*outcome, number, record.attempt, position) for position, outcome in record.outcomes.items()],
+                [
+                    (*outcome, number, record.attempt, position)
+                    for position, outcome in record.outcomes.items()
+                ],
             )
             self.connection.executemany(
                 "INSERT INTO refusals VALUES (?, ?, ?)", [(number, *refusal) for refusal in record.refusals]
@@ -143,7 +152,14 @@ def create_ledger(
             connection.executemany(
                 "INSERT INTO terms VALUES (?, ?, ?, ?, ?, ?)",
                 (
-                    (position, signed.client, signed.participation, signed.reward, signed.examples, str(signed.price))
+                    (
+                        position,
+                        signed.client,
+                        signed.participation,
+                        signed.reward,
+                        signed.examples,
+                        str(signed.price),
+                    )
                     for position, signed in enumerate(terms)
                 ),
             )
@@ -154,7 +170,9 @@ def create_ledger(
 def open_ledger(folder: Path, *, write: bool = False) -> Iterator[Ledger]:
     """A reader sees one consistent moment, even while the run goes on. A writer must hold the lock."""
     if not has_run(folder):
-        raise InputError(f"{folder} holds no run: it has no {LEDGER}. Check the name, or start one with `entire run`.")
+        raise InputError(
+            f"{folder} holds no run: it has no {LEDGER}. Check the name, or start one with `entire run`."
+        )
     path = folder / LEDGER
     try:
         with closing(sqlite3.connect(path)) as connection:
@@ -176,7 +194,9 @@ def open_ledger(folder: Path, *, write: bool = False) -> Iterator[Ledger]:
 
 def _check_format(connection: sqlite3.Connection, path: Path) -> None:
     if connection.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
-        raise StorageError(f"{path} is not one of entire's ledgers. Check the folder's name, or restore a backup.")
+        raise StorageError(
+            f"{path} is not one of entire's ledgers. Check the folder's name, or restore a backup."
+        )
     version = connection.execute("PRAGMA user_version").fetchone()[0]
     if version > FORMAT_VERSION:
         raise StorageError(

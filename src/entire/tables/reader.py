@@ -58,7 +58,9 @@ def check_file(path: Path) -> None:
 
 
 def _sheet(path: Path, options: TableOptions) -> pd.DataFrame:
-    sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=object, na_filter=False, engine="openpyxl")
+    sheets = pd.read_excel(
+        path, sheet_name=None, header=None, dtype=object, na_filter=False, engine="openpyxl"
+    )
     filled = [name for name, sheet in sheets.items() if not sheet.empty]
     if options.sheet in filled or (options.sheet is None and len(filled) == 1):
         return sheets[options.sheet or filled[0]]
@@ -126,7 +128,9 @@ def _under_header(path: Path, grid: pd.DataFrame, options: TableOptions) -> pd.D
     for number, row in body.tail(2).iterrows():
         first = next(cell for cell in as_text(row) if cell)
         if _SUMMARY_ROW.fullmatch(first) and (body.map(str) == first).to_numpy().sum() <= 1:
-            raise InputError(f"{path}, row {number}, starts with {first!r}: it looks like a summary. Remove it.")
+            raise InputError(
+                f"{path}, row {number}, starts with {first!r}: it looks like a summary. Remove it."
+            )
     return body[list(kept)].set_axis(list(kept.values()), axis=1)
 
 

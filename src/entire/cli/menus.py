@@ -1,0 +1,192 @@
+"""Commands about money that need no training."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import tomli_w
+import typer
+from typer import Argument, Option
+
+from entire.cli.options import (
+    ConfigFile,
+    DecimalMark,
+    Delimiter,
+    Encoding,
+    Force,
+    HeaderRow,
+    Json,
+    Settings,
+    SheetName,
+)
+from entire.cli.terminal import only_json, save, show, show_json, warn
+from entire.contracts import estimation
+from entire.contracts.market import MAX_CLIENTS
+from entire.contracts.mechanisms import pooled
+from entire.contracts.menu import Menu, offers_choice
+from entire.contracts.rounding import quote
+from entire.errors import InputError
+from entire.reporting.charts import render
+from entire.reporting.menus import audit_lines, menu_document, menu_sheet, picks_sheet, quote_csv
+from entire.reporting.plans import estimate_sheet, plan_chart, plan_lines, plan_sheet
+from entire.runs.loading import load_config
+from entire.runs.offering import configured_menu, make_offering
+from entire.runs.planning import make_plan
+from entire.tables.options import TableOptions
+
+MAX_CSV_ITEMS = 10_000
+
+
+def estimate(
+    costs: Annotated[Path, Argument(metavar="COSTS", help="Past costs or bids: CSV, .xlsx or Parquet.")],
+    items: Annotated[int, Option(help="The most types to make.")] = 5,
+    column: Annotated[str | None, Option(help="The costs' column, if several could be it.")] = None,
+    per_round: Annotated[bool, Option("--per-round", help="They are costs a round, not a run.")] = False,
+    coverage: Annotated[float, Option(help="The share of clients to cover; the dearest are left out.")] = 1.0,
+    clients: Annotated[
+        int | None, Option(min=1, max=MAX_CLIENTS, help="Clients expected; by default, those covered.")
+    ] = None,
+    cost_exponent: Annotated[float, Option(min=1, max=10, help="As market.cost_exponent.")] = 1.0,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Write the configuration here.")] = None,
+    force: Force = False,
+    decimal: DecimalMark = None,
+    delimiter: Delimiter = None,
+    encoding: Encoding = "utf-8-sig",
+    header_row: HeaderRow = None,
+    sheet: SheetName = None,
+    as_json: Json = False,
+) -> None:
+    """Turn past costs into a market of a few types."""
+    from entire.runs.costs_file import read_costs
+
+    column, observed = read_costs(
+        costs, column, TableOptions(decimal, delimiter, encoding, header_row, sheet)
+    )
+    found = estimation.estimate(observed, items, coverage=coverage, cost_exponent=cost_exponent)
+    market = {
+        "clients": clients or round(found.observations * (1 - found.left_out)),
+        "costs": found.costs,
+        "shares": found.shares,
+        "costs_per": "round" if per_round else "run",
+    } | ({"cost_exponent": cost_exponent} if cost_exponent != 1 else {})
+    configuration = tomli_w.dumps({"market": market})
+    if out:
+        save(out, configuration, force=force)
+    if as_json:
+        show_json(asdict(found) | market | {"column": column})
+    else:
+        show(estimate_sheet(found, column), *([] if out else ["", *configuration.splitlines()]))
+    warn(found.warnings)
+
+
+def plan(
+    config_file: ConfigFile = None,
+    settings: Settings = None,
+    budgets: Annotated[
+        str | None, Option(metavar="A,B", help="Budgets to show; by default, around yours.")
+    ] = None,
+    variance_factor: Annotated[float | None, Option(help="Find the least budget that gives this.")] = None,
+    plot: Annotated[Path | None, Option(metavar="FILE", help="Draw the plan: .svg, .png or .pdf.")] = None,
+    force: Force = False,
+    as_json: Json = False,
+) -> None:
+    """Show what each budget buys, and what could go wrong."""
+    config = load_config(config_file, settings or ())
+    if plot and plot.suffix.lower() not in (".svg", ".png", ".pdf"):
+        raise InputError(f"--plot is {str(plot)!r}. Name an .svg, .png or .pdf file.")
+    try:
+        listed = None if budgets is None else [float(budget) for budget in budgets.split(",")]
+    except ValueError:
+        raise InputError(
+            f"--budgets is {budgets!r}. Give numbers with commas between, such as 50,100."
+        ) from None
+    with only_json(as_json):
+        made = make_plan(config, listed, variance_factor)
+    if plot:
+        market = config.build_market()
+        one_contract = [pooled(market, row.budget) for row in made.budgets]
+        variances = [
+            Menu(one.participation, one.reward, market=market).variance_factor for one in one_contract
+        ]
+        save(plot, render(plan_chart(made, variances), plot.suffix.lower()[1:]), force=force)
+    if as_json:
+        show_json(asdict(made))
+    else:
+        show(plan_sheet(made), "", *plan_lines(made))
+
+
+def design(
+    config_file: ConfigFile = None,
+    settings: Settings = None,
+    csv: Annotated[
+        Path | None, Option(metavar="FILE", help="Round the menu to the currency and write it here.")
+    ] = None,
+    force: Force = False,
+    as_json: Json = False,
+) -> None:
+    """Design the menu and audit it. Exits 1 if the audit fails."""
+    config = load_config(config_file, settings or ())
+    contracts, rounds = config.contracts, config.training.rounds
+    with only_json(as_json):
+        menu, items = configured_menu(config)
+    quoted = None
+    if csv:
+        if not offers_choice(menu):
+            raise InputError(
+                f"The mechanism {menu.mechanism!r} hands out terms, so there is no menu for --csv to write."
+            )
+        if len(menu.reward) > MAX_CSV_ITEMS:
+            raise InputError(
+                f"--csv writes up to {MAX_CSV_ITEMS:,} items. Group the costs with `entire estimate`."
+            )
+        quoted = quote(menu, rounds, contracts.currency_decimals, floor=contracts.min_participation)
+        menu = items = quoted.menu
+        if quoted.price_decimals > quoted.decimals:
+            warn(
+                [
+                    f"Whole coins are too coarse for the price of a round, so prices have {quoted.price_decimals} decimals."
+                ]
+            )
+    offering = make_offering(config, menu, items, progress=True)
+    epsilons = offering.proposal.epsilons
+    if csv and quoted:
+        save(csv, quote_csv(quoted, contracts.currency, epsilons), force=force)
+    if as_json:
+        show_json(menu_document(menu, offering.audit, rounds, epsilons, offering.noise_scale))
+    else:
+        show(menu_sheet(menu, rounds, epsilons), *audit_lines(offering.audit))
+    raise typer.Exit(0 if offering.audit.passed else 1)
+
+
+def audit(
+    menu_file: Annotated[
+        Path, Argument(metavar="MENU", help="A table with participation and reward columns.")
+    ],
+    config_file: ConfigFile = None,
+    settings: Settings = None,
+    decimal: DecimalMark = None,
+    delimiter: Delimiter = None,
+    encoding: Encoding = "utf-8-sig",
+    header_row: HeaderRow = None,
+    sheet: SheetName = None,
+    as_json: Json = False,
+) -> None:
+    """Check anyone's menu against the configured market. Exits 1 if it fails."""
+    from entire.runs.menu_file import audit_file, read_menu
+
+    config = load_config(config_file, settings or ())
+    file = read_menu(menu_file, TableOptions(decimal, delimiter, encoding, header_row, sheet))
+    menu, checked, warnings = audit_file(file, config)
+    picks = file.picks(menu.market)
+    warn(warnings)
+    if as_json:
+        choices = [
+            {"cost": cost, "item": None if pick < 0 else pick}
+            for cost, pick in zip(menu.market.costs.tolist(), picks.tolist(), strict=True)
+        ]
+        show_json(
+            menu_document(menu, checked, file.rounds or config.training.rounds, {}, 0) | {"picks": choices}
+        )
+    else:
+        show(picks_sheet(menu, file.items, picks), *audit_lines(checked))
+    raise typer.Exit(0 if checked.passed else 1)

@@ -1,0 +1,66 @@
+"""Printing. Nothing is read as markup, so users' text stays text."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from typing import Any
+
+from rich.cells import cell_len
+from rich.console import Console
+
+from entire.errors import InputError
+from entire.reporting.text import Sheet, json_text, visible
+from entire.store.folder import write_whole
+
+
+def show(*blocks: Sheet | str) -> None:
+    """Tables keep their full width, so that a narrow terminal never cuts an amount or a name."""
+    console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+    for block in blocks:
+        if isinstance(block, str):
+            console.print(visible(block))
+            continue
+        header, *rows = _aligned(block)
+        console.print(f"\n{visible(block.title)}\n{header}", style="bold")
+        console.out("\n".join([*rows, "", *([visible(block.note)] if block.note else [])]))
+
+
+def _aligned(sheet: Sheet) -> list[str]:
+    rows = [[visible(cell) for cell in row] for row in (sheet.columns, *sheet.rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+
+    def padded(cell: str, place: int) -> str:
+        gap = " " * (widths[place] - cell_len(cell))
+        return cell + gap if place < sheet.text_columns else gap + cell
+
+    return ["  " + "  ".join(padded(cell, place) for place, cell in enumerate(row)) for row in rows]
+
+
+def show_json(document: Any) -> None:
+    print(json_text(document))
+
+
+def complain(message: str) -> None:
+    print("\n".join(map(visible, message.split("\n"))), file=sys.stderr)
+
+
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        print(f"Warning: {visible(warning)}", file=sys.stderr)
+
+
+@contextmanager
+def only_json(as_json: bool) -> Iterator[None]:
+    """Keep what users' own code prints out of the JSON."""
+    with redirect_stdout(sys.stderr if as_json else sys.stdout):
+        yield
+
+
+def save(path: Path, content: str | bytes, *, force: bool) -> None:
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a file.")
+    if path.exists() and not force:
+        raise InputError(f"{path} exists already. Name another file, or add --force to overwrite it.")
+    write_whole(path, content)
+    complain(f"Wrote {path}.")

@@ -1,0 +1,1 @@
+"""Many runs: comparisons, and the paper's experiments."""

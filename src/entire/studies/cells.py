@@ -1,0 +1,58 @@
+"""Run one cell, wherever it is sent. The outcome is plain JSON data, so no disk need be shared."""
+
+import tempfile
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from entire.contracts.planning import outlook
+from entire.errors import EntireError
+from entire.runs.offering import Offering, configured_menu, make_offering
+from entire.store.ledger import open_ledger
+from entire.store.result import read_history
+from entire.studies.grid import Cell
+
+Outcome: TypeAlias = dict[str, Any]
+
+
+def run_cell(cell: Cell) -> Outcome:
+    try:
+        if cell.train:
+            return _trained(cell)
+        return _menu_outcome(make_offering(cell.config, *configured_menu(cell.config)))
+    except Exception as error:  # One cell's failure must not end the study.
+        return {"error": str(error) if isinstance(error, EntireError) else repr(error)}
+
+
+def _menu_outcome(offering: Offering) -> Outcome:
+    menu = offering.proposal.menu
+    bought = outlook(menu, menu.budget)
+    return {
+        "values": {
+            "budget": menu.budget,
+            "expected_spend": bought.expected_spend,
+            "variance_factor": bought.variance_factor,
+            "expected_cohort": bought.expected_cohort,
+        },
+        "audit_passed": offering.audit.passed,
+    }
+
+
+def _trained(cell: Cell) -> Outcome:
+    from entire.runs.commands import run  # It loads PyTorch.
+
+    offered: list[Offering] = []
+    with tempfile.TemporaryDirectory(prefix="entire-") as folder:
+        result = run(cell.config, Path(folder), report=False, on_start=offered.append)
+        with open_ledger(Path(folder)) as ledger:
+            history, versions = read_history(ledger), ledger.fact("versions")
+    score = "accuracy" if "accuracy" in result.metrics else "loss"
+    outcome = _menu_outcome(offered[0])
+    outcome["values"] |= result.metrics | {
+        "spent": float(result.spent),
+        "updates": result.updates,
+        "rounds_completed": result.rounds_completed,
+        "missing_data_share": result.missing_data_share,
+        "train_seconds": result.train_seconds,
+    }
+    curve = [[row["round"], float(row["spent"]), row[score]] for row in history if score in row]
+    return outcome | {"stop_reason": result.stop_reason, "curve": curve, "versions": versions}

@@ -1,0 +1,103 @@
+"""A grid of runs: every combination of some settings, over several seeds."""
+
+import hashlib
+import itertools
+import json
+import math
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from entire.errors import InputError
+from entire.plugins import load_plugin
+from entire.runs.config import Config
+from entire.runs.loading import changed, parse_assignment, parse_value
+
+MAX_CELLS = 100_000
+# For each axis, its values by label; each value is the settings that it changes.
+Axes: TypeAlias = Mapping[str, Mapping[str, Mapping[str, Any]]]
+
+
+@dataclass(frozen=True)
+class Cell:
+    """`key` is a digest of all that decides the outcome, so a finished cell is never mistaken for another."""
+
+    labels: dict[str, str]
+    config: Config
+    train: bool
+    key: str
+
+
+def axis(key: str, values: Sequence[Any]) -> dict[str, dict[str, Any]]:
+    return {value if isinstance(value, str) else json.dumps(value): {key: value} for value in values}
+
+
+def parse_axes(variations: Sequence[str]) -> Axes:
+    """Each variation is KEY=A,B. A value may be a list in square brackets."""
+    axes = {}
+    for variation in variations:
+        key, text = parse_assignment(variation)[0], variation.partition("=")[2]
+        if key == "seed" or key in axes:
+            raise InputError(f"--vary {key}: " + ("use --seeds." if key == "seed" else "give each key once."))
+        whole = parse_value(f"[{text}]")
+        values = whole if isinstance(whole, list) else [parse_value(part) for part in text.split(",")]
+        if not values or "" in values:
+            raise InputError(f"--vary {variation!r} has an empty value. Write KEY=A,B.")
+        axes[key] = axis(key, values)
+    return axes
+
+
+def make_grid(config: Config, axes: Axes, seeds: int, *, train: bool = True) -> list[Cell]:
+    """Every cell's settings are checked now, before any is run."""
+    seeds = seeds if train else 1
+    count = seeds * math.prod(map(len, axes.values()))
+    if not 1 <= count <= MAX_CELLS:
+        raise InputError(
+            f"The grid has {count:,} runs. Give --seeds and --vary that make 1 to {MAX_CELLS:,}."
+        )
+    cells, digests = [], _FileDigests()
+    for labels in itertools.product(*axes.values()):
+        changes = {
+            key: value
+            for name, label in zip(axes, labels, strict=True)
+            for key, value in axes[name][label].items()
+        }
+        for seed in range(config.seed, config.seed + seeds):
+            # Cells run side by side, so each takes one core.
+            own = changed(config, {"training.workers": 1, **changes, "seed": seed})
+            identity = [
+                own.model_dump(mode="json"),
+                "clients" in own.market.model_fields_set,
+                train,
+                digests.of(own),
+            ]
+            key = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:24]
+            cells.append(Cell(dict(zip(axes, labels, strict=True)), own, train, key))
+    return cells
+
+
+def plugin_files(config: Config) -> list[Path]:
+    """The source files of the user's own mechanism and model."""
+    files = []
+    for key, reference in (
+        ("contracts.mechanism", config.contracts.mechanism),
+        ("model.name", config.model.name),
+    ):
+        if ":" in reference:
+            load_plugin(key, reference, config.folder)
+            file = getattr(sys.modules[reference.partition(":")[0]], "__file__", None)
+            files += [Path(file)] if file else []
+    return files
+
+
+class _FileDigests(dict[Path, str]):
+    def of(self, config: Config) -> list[str]:
+        named = (config.data.file, config.data.preprocessing, config.contracts.menu)
+        paths = [*plugin_files(config), *(config.locate(name) for name in named if name)]
+        return [self[path] for path in paths if path.is_file()]
+
+    def __missing__(self, path: Path) -> str:
+        with path.open("rb") as file:
+            return self.setdefault(path, hashlib.file_digest(file, "sha256").hexdigest())
