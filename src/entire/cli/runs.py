@@ -1,5 +1,6 @@
 """Commands that start a run, go on with it, and read its books."""
 
+import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import resources
@@ -55,7 +56,8 @@ def run(
     """Sign simulated clients, train the model, and record their pay."""
     config = load_config(config_file, settings or ())
     config.build_market()  # Refuse a bad market before the seconds that PyTorch takes to load.
-    from entire.runs import commands
+    with _loading():
+        from entire.runs import commands
 
     def on_start(offering: Offering) -> None:
         if not as_json:
@@ -75,7 +77,8 @@ def run(
 def resume(folder: RunFolder, settings: Settings = None, as_json: Json = False) -> None:
     """Go on with a run after a crash or Ctrl-C. --set may move its data or change its workers."""
     config = config_to_resume(folder, "command", dict(map(parse_assignment, settings or ())))
-    from entire.runs import commands
+    with _loading():
+        from entire.runs import commands
 
     with _resumable(folder), only_json(as_json):
         result = commands.resume(config, folder, progress=True)
@@ -98,6 +101,17 @@ def statement(
         show_json(statement_document(owed))
     else:
         show(statement_sheet(owed))
+
+
+@contextmanager
+def _loading() -> Iterator[None]:
+    """PyTorch's import makes many objects that never die. Not scanning them saves a fifth of the start-up."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @contextmanager

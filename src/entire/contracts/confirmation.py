@@ -88,8 +88,6 @@ class _Spend:
 
     def _rate(self, threshold: float) -> float:
         """Chernoff's exponent: P(sum ≥ threshold) ≤ exp(−rate)."""
-        from scipy.optimize import brentq
-
         if threshold <= self.repeats @ np.sum(self.chances * self.outcomes, axis=1) * (1 + 1e-9):
             return 0.0
         top = self.outcomes.max(axis=1)
@@ -97,15 +95,15 @@ class _Spend:
         def tilted(tilt: float) -> Array:
             return np.asarray(self.chances * np.exp(tilt * (self.outcomes - top[:, None])))
 
-        def shortfall(tilt: float) -> float:
+        # The exponent is a valid one at any tilt, and flat near the best, so a rough search does.
+        low, tilt, high = 0.0, 1 / top.max(), math.inf
+        for _ in range(40):
             weights = tilted(tilt)
-            return float(threshold - self.repeats @ (np.sum(weights * self.outcomes, 1) / weights.sum(1)))
-
-        tilt = 1 / top.max()
-        while shortfall(tilt) > 0 and tilt * top.max() < 1e12:
-            tilt *= 4
-        if shortfall(tilt) < 0:
-            tilt = brentq(shortfall, 0, tilt, rtol=1e-6)
+            reached = self.repeats @ (np.sum(weights * self.outcomes, 1) / weights.sum(1))
+            low, high = (tilt, high) if reached < threshold else (low, tilt)
+            if high < 1.001 * low or tilt * top.max() > 1e9:
+                break
+            tilt = min(4 * tilt, (low + high) / 2)
         return max(0.0, float(tilt * threshold - self.repeats @ (np.log(tilted(tilt).sum(1)) + tilt * top)))
 
 

@@ -28,6 +28,8 @@ class Answer:
     reward: float = 0
     examples: int | None = None
     own_loop: bool = False
+    name: str | None = None
+    public_key: str | None = None
 
 
 @dataclass(frozen=True)

@@ -49,8 +49,7 @@ class Workers:
                     and not multiprocessing.current_process().daemon
                 ):
                     self._fork()
-                if self._pool is None:
-                    torch.set_num_threads(self._count)
+                torch.set_num_threads(self._count)  # The workers keep one each, and idle during evaluation.
                 yield
             finally:
                 self._stop()

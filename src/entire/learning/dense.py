@@ -10,6 +10,7 @@ from torch import Tensor, fx, nn
 from torch.nn import functional
 
 from entire.learning.network import Network
+from entire.learning.seeding import generator_states
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ _SIZES = {"size", getattr}
 def dense_layers(network: Network, sample: Tensor) -> list[Layer] | None:
     """The chain that the module computes in training, or None if it does anything else."""
     model = network.module.train()
-    if any(_is_hooked(part) for part in model.modules()) or any(True for _ in model.buffers()):
+    if any(is_hooked(part) for part in model.modules()) or any(True for _ in model.buffers()):
         return None
     if {sample.dtype, *(parameter.dtype for parameter in model.parameters())} != {torch.float32}:
         return None
@@ -65,7 +66,10 @@ def dense_layers(network: Network, sample: Tensor) -> list[Layer] | None:
 def _traced(model: nn.Module) -> list[Layer] | None:
     layers: list[Layer] = []
     sizes: set[fx.Node] = set()
+    before = generator_states()
     current, *nodes = fx.Tracer().trace(model).nodes
+    if generator_states() != before:
+        return None  # The module flips a coin, and the trace holds one side of it.
     for node in nodes:
         module = model.get_submodule(node.target) if node.op == "call_module" else None
         kind = node.target if module is None else type(module)
@@ -88,7 +92,7 @@ def _bias(linear: nn.Module, prefix: str) -> str | None:
     return None if linear.bias is None else f"{prefix}bias"
 
 
-def _is_hooked(module: nn.Module) -> bool:
+def is_hooked(module: nn.Module) -> bool:
     hooks = (
         module._forward_hooks,
         module._forward_pre_hooks,

@@ -49,8 +49,15 @@ class PlainTrainer:
     group_size = 1
 
     def __init__(
-        self, network: Network, datasets: Sequence[AnyDataset], loss: Loss, own_loop: OwnLoop | None = None
+        self,
+        network: Network,
+        datasets: Sequence[AnyDataset],
+        loss: Loss,
+        own_loop: OwnLoop | None = None,
+        forward: Callable[[Any], Any] | None = None,
     ) -> None:
+        """`forward` is a faster way to call the module."""
+        self._forward = forward or network.module
         self._network, self._datasets, self._loss, self._own_loop = network, datasets, loss, own_loop
         modules = network.module.modules()
         self._batch_norms = [
@@ -92,7 +99,7 @@ class PlainTrainer:
                 paused = (
                     [norm.eval() for norm in self._batch_norms if norm.training] if len(indices) == 1 else []
                 )
-                torch.autograd.backward(self._loss(network.module(inputs), targets))
+                torch.autograd.backward(self._loss(self._forward(inputs), targets))
                 for norm in paused:
                     norm.train()
                 with torch.no_grad():

@@ -1,13 +1,15 @@
 """Choose the fastest way to train a model that gives the plain loop's result."""
 
-from collections.abc import Sequence
-from typing import cast
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import nn
 
 from entire.errors import EntireError, InputError
+from entire.learning.convolutions import blocked_forward
 from entire.learning.dense import dense_layers
 from entire.learning.examples import AnyDataset, Examples, batch, share_tensors, size
 from entire.learning.local import Loss, OwnLoop, PlainTrainer, Trainer
@@ -24,7 +26,7 @@ def choose_trainer(
         return PlainTrainer(network, datasets, loss, own_loop)
     with seeded(0, network.device):
         try:
-            _try_one_batch(network, datasets[0], loss)
+            _try_one_batch(network, datasets[0], loss, network.module)
         except EntireError:
             raise
         except Exception as error:
@@ -39,15 +41,21 @@ def choose_trainer(
                 layers = dense_layers(network, inputs[:2].to(network.device))
                 if layers:
                     return StackedTrainer(network, layers, tensors)
-        _prefer_channels_last(network, datasets[0], loss)
+        if forward := blocked_forward(network):
+            with suppress(
+                RuntimeError, TypeError, AttributeError
+            ):  # oneDNN is absent, or lacks a layer's option.
+                _try_one_batch(network, datasets[0], loss, forward)
+                return PlainTrainer(network, datasets, loss, forward=forward)
     return PlainTrainer(network, datasets, loss)
 
 
-def _try_one_batch(network: Network, dataset: AnyDataset, loss: Loss) -> None:
+def _try_one_batch(network: Network, dataset: AnyDataset, loss: Loss, forward: Callable[[Any], Any]) -> None:
     indices = np.arange(min(2, size(dataset)))
     inputs, targets = batch(dataset, indices, network.device)
+    network.module.eval()
     with torch.enable_grad():
-        torch.autograd.backward(loss(network.module.eval()(inputs), targets))
+        torch.autograd.backward(loss(forward(inputs), targets))
     network.module.zero_grad()
 
 
@@ -60,17 +68,3 @@ def _is_plain_cross_entropy(loss: Loss) -> bool:
             and loss.ignore_index < 0
         )
     return loss is nn.functional.cross_entropy
-
-
-def _prefer_channels_last(network: Network, dataset: AnyDataset, loss: Loss) -> None:
-    """Convolution and pooling are faster in this layout, but a model that calls `view` cannot use it."""
-    kernels = [part.weight for part in network.module.modules() if type(part) is nn.Conv2d]
-    if not kernels or any(isinstance(part, nn.Dropout) for part in network.module.modules()):
-        return  # Dropout draws its mask in memory order, so the layout would change the result.
-    for kernel in kernels:
-        kernel.data = kernel.data.to(memory_format=torch.channels_last)
-    try:
-        _try_one_batch(network, dataset, loss)
-    except RuntimeError:
-        for kernel in kernels:
-            kernel.data = kernel.data.clone(memory_format=torch.contiguous_format)

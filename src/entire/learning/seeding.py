@@ -23,3 +23,8 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
         finally:
             random.setstate(python_state)
             np.random.set_state(numpy_state)
+
+
+def generator_states() -> tuple[object, ...]:
+    """A value that changes when any global generator is drawn from."""
+    return random.getstate(), repr(np.random.get_state()), torch.get_rng_state().numpy().tobytes()

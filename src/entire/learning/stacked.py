@@ -16,6 +16,7 @@ from entire.weights import Weights, split
 # Enough clients to spread the cost of each call, few enough that their weights stay in the cache.
 _STACK_FLOATS = {"cpu": 2**20, "cuda": 2**24}
 _MAX_STACK = 128
+_LANES = 8  # A batch is padded to whole vector registers: 32 examples multiply faster than 30.
 
 
 class StackedTrainer:
@@ -36,7 +37,7 @@ class StackedTrainer:
         jobs = [jobs[place] for place in order]
         steps = [local.steps(len(self._rows[index])) for index, _ in jobs]
         rows, pulls = self._batches(jobs, local, steps[0])
-        labels = self._targets[rows].unsqueeze(-1)
+        labels = self._targets[rows].unsqueeze(2)
         start = self._tensors(weights.parameters[None])
         stack = {name: part.expand(len(jobs), *part.shape[1:]).clone() for name, part in start.items()}
         nudges = {}
@@ -61,42 +62,45 @@ class StackedTrainer:
         return [Weights(changes[place]) for place in np.argsort(order)]
 
     def _step(self, parts: dict[str, Tensor], rows: Tensor, labels: Tensor, pulls: Tensor) -> None:
-        values = [self._inputs.index_select(0, rows.reshape(-1)).view(*rows.shape, -1)]
+        """Values are laid out as (client, feature, example), so that vector units run along the batch."""
+        values = [self._inputs.index_select(0, rows.reshape(-1)).view(*rows.shape, -1).mT]
         for layer in self._layers:
-            output = torch.bmm(values[-1], parts[layer.weight].mT)
+            output = torch.bmm(parts[layer.weight], values[-1])
             if layer.bias:
                 output.add_(parts[layer.bias])
             values.append(layer.activation.apply(output) if layer.activation else output)
         # With the rate already in it, each backward product is the update itself.
-        gradient = values[-1].softmax(-1).mul_(-pulls).scatter_add_(2, labels, pulls)
+        gradient = values[-1].softmax(1).mul_(-pulls).scatter_add_(1, labels, pulls)
         for depth, layer in reversed(list(enumerate(self._layers))):
             if layer.activation:
                 gradient = layer.activation.backward(gradient, values[depth + 1])
-            earlier = torch.bmm(gradient, parts[layer.weight]) if depth else gradient
-            parts[layer.weight].baddbmm_(gradient.mT, values[depth])
+            earlier = torch.bmm(parts[layer.weight].mT, gradient) if depth else gradient
+            parts[layer.weight].baddbmm_(gradient, values[depth].mT)
             if layer.bias:
-                parts[layer.bias].add_(gradient.sum(1, keepdim=True))
+                parts[layer.bias].add_(gradient.sum(2, keepdim=True))
             gradient = earlier
 
     def _batches(self, jobs: Sequence[Job], local: LocalTraining, steps: int) -> tuple[Tensor, Tensor]:
         """Rows by (step, client, place), and each row's rate / batch length: 0 where a batch is padded."""
         width = min(local.batch_size, len(self._rows[jobs[0][0]]))
-        rows = np.zeros((steps, len(jobs), width), dtype=np.int64)
-        pulls = np.zeros((steps, len(jobs), width, 1), dtype=np.float32)
+        padded = -(-width // _LANES) * _LANES
+        rows = np.zeros((steps, len(jobs), padded), dtype=np.int64)
+        pulls = np.zeros((steps, len(jobs), 1, padded), dtype=np.float32)
         for column, (index, assignment) in enumerate(jobs):
             own = self._rows[index]
             own_steps = local.steps(len(own))
             places = np.arange(own_steps // local.epochs * width)
             real = (places < len(own)).reshape(-1, width)
             shuffled = own[shuffles(len(own), local.epochs, assignment.seed)]
-            rows[:own_steps, column] = shuffled[:, places % len(own)].reshape(-1, width)
+            rows[:own_steps, column, :width] = shuffled[:, places % len(own)].reshape(-1, width)
             pull = real * local.rate(len(own)) / real.sum(axis=1, keepdims=True)
-            pulls[:own_steps, column, :, 0] = np.tile(pull, (local.epochs, 1))
+            pulls[:own_steps, column, 0, :width] = np.tile(pull, (local.epochs, 1))
+        rows[:, :, width:] = rows[:, :, :1]
         return torch.from_numpy(rows).to(self._device), torch.from_numpy(pulls).to(self._device)
 
     def _tensors(self, vectors: np.ndarray) -> dict[str, Tensor]:
-        """Each parameter of each vector as a matrix, a bias being one row."""
+        """Each parameter of each vector as a matrix, a bias being one column."""
         return {
-            name: torch.tensor(part, device=self._device).reshape(len(part), -1, part.shape[-1])
+            name: torch.tensor(part, device=self._device).reshape(*part.shape[:2], -1)
             for name, part in split(vectors, self._shapes).items()
         }

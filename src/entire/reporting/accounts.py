@@ -83,7 +83,7 @@ def statement_sheet(statement: Statement, most: int | None = None) -> Sheet:
     accounts, private = statement.clients[:most], statement.clients[0].epsilon is not None
     rows = [
         [
-            account.client,
+            f"{account.name} ({account.client})" if account.name else account.client,
             number(account.participation),
             number(account.price),
             f"{account.invited:,}",

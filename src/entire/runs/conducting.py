@@ -1,6 +1,7 @@
 """Take a started run to its end. A fresh run and a resumed one go the same way, from the ledger."""
 
 import json
+import math
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
@@ -31,6 +32,7 @@ def conduct(
     out: Path,
     *,
     training: AbstractContextManager[None] | None = None,
+    deadline: float = math.inf,
     progress: bool = False,
     report: bool = True,
 ) -> Result:
@@ -43,7 +45,7 @@ def conduct(
             {name: np.asarray(ledger.state.get(f"model/frozen/{name}")) for name in network.read_frozen()}
         )
         coordinator = Coordinator(
-            _plan(config, ledger, out), ledger, fleet, network.shapes, network.read(), job.evaluator
+            _plan(config, ledger, out, deadline), ledger, fleet, network.shapes, network.read(), job.evaluator
         )
         done, unit = ledger.rounds_completed(), 10**config.contracts.currency_decimals
         with (
@@ -84,7 +86,7 @@ def _refuse_other_job(job: Job, ledger: Ledger, out: Path) -> None:
         )
 
 
-def _plan(config: Config, ledger: Ledger, out: Path) -> Plan:
+def _plan(config: Config, ledger: Ledger, out: Path, deadline: float) -> Plan:
     training = cast(Any, config.training)  # Stored settings are resolved: the recipe left none of them None.
     seeds = Randomness.from_seed(config.seed)
     secret = config.privacy and not config.privacy.insecure_repeatable and not ledger.fact("stop_reason")
@@ -117,7 +119,7 @@ def _plan(config: Config, ledger: Ledger, out: Path) -> Plan:
         availability_floor=training.availability_floor,
         forget_after=training.forget_after,
         evaluate_every=training.evaluate_every,
-        deadline=config.federation.round_seconds,
+        deadline=deadline,
     )
 
 

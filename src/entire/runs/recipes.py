@@ -14,7 +14,7 @@ _PAPER_RATE = 0.01
 # The tuned recipe's constants, chosen on validation splits of the training sets.
 _LOCAL_TRAVEL = 0.015  # rate × local steps
 _PRIVATE_TRAVEL = 1.0  # rate × local steps, as a multiple of the clip
-_SERVER_RATE = {"muon": 0.25, "adam": 0.008}
+_SERVER_RATE = {"muon": 0.2, "adam": 0.008}
 _HALF_RATE_COHORT = 10
 _REFERENCE_ROUNDS = 200
 

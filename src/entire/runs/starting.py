@@ -82,6 +82,7 @@ def start(config: Config, job: Job, fleet: Fleet, offering: Offering, out: Path)
         "capped": rules.risk is not None,
         "scale": signup.scale,
         "declined": signup.declined,
+        "nodes": {one.client: [one.name, one.public_key] for one in answers if one.public_key},
         "mean_steps": signed.mean_steps,
         "privacy": _confirmed_privacy(config, offering, signup),
         "warnings": warnings + _sign_up_warnings(config, signup, signed, len(answers), menu.market.clients),

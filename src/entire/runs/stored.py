@@ -11,7 +11,7 @@ from entire.runs.loading import build_config
 from entire.store.ledger import Ledger, open_ledger
 
 # These say where and how fast, not what: they may change when a run goes on.
-MOVABLE = ("data.path", "data.file", "training.workers", "training.device")
+MOVABLE = ("data.path", "data.file", "training.workers", "training.device", "federation.round_seconds")
 
 _HOW_TO_RESUME = {
     "command": "by the command line. Go on with `entire resume {out}`.",

@@ -11,7 +11,10 @@ from entire.store.ledger import Ledger, open_ledger
 
 @dataclass(frozen=True, slots=True)
 class Account:
-    """One client's line: its confirmed terms, its work, and its pay. `price` is for one accepted update."""
+    """One client's line: its confirmed terms, its work, and its pay. `price` is for one accepted update.
+
+    On Flower, `client` is the fingerprint of `public_key`, and `name` is what the operator registered.
+    """
 
     client: str
     participation: float
@@ -23,6 +26,8 @@ class Account:
     rejected: int
     earned: Decimal
     epsilon: float | None
+    name: str | None
+    public_key: str | None
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,7 @@ def read_statement(ledger: Ledger) -> Statement:
     contracts = ledger.fact("settings")["contracts"]
     decimals = contracts["currency_decimals"]
     epsilons = dict((ledger.fact("privacy") or {}).get("epsilons", []))
+    nodes = ledger.fact("nodes")
     work = {
         position: totals
         for position, *totals in ledger.connection.execute(
@@ -58,6 +64,7 @@ def read_statement(ledger: Ledger) -> Statement:
     accounts, spent, forgone = [], 0, 0
     for position, terms in enumerate(ledger.terms()):
         invited, delivered, rejected, pay = work.get(position, (0, 0, 0, 0))
+        name, public_key = nodes.get(terms.client, (None, None))
         spent += pay
         forgone += terms.earned(invited) - pay
         accounts.append(
@@ -72,6 +79,8 @@ def read_statement(ledger: Ledger) -> Statement:
                 rejected=rejected,
                 earned=amount(pay, decimals),
                 epsilon=epsilons.get(terms.participation),
+                name=name,
+                public_key=public_key,
             )
         )
     return Statement(

@@ -1,0 +1,94 @@
+"""The experiments behind the docs' accuracy figures. Finished runs are kept, so it can be stopped and started."""
+
+from pathlib import Path
+
+from measure import data_settings, header, parser, row
+
+from entire.reporting.comparisons import comparison_sheet, failure_lines
+from entire.runs.loading import build_config
+from entire.studies.grid import axis, make_grid
+from entire.studies.running import Runner
+
+RECIPES = axis("training.recipe", ["paper", "tuned"])
+BY_LABEL = {"population.types": "by-label"}
+
+
+def accuracy(data):
+    fashion, mnist = data_settings("fashion-mnist", data), data_settings("mnist", data)
+    # The sorted partition gives ten clients in a row the same label.
+    falling = [1 - 0.7 * (client // 10) / 9 for client in range(100)]
+    unequal = {"market.clients": 12, "contracts.budget": 12, "data.partition": "dirichlet"}
+    cases = {
+        "Fashion-MNIST, budget 100": fashion,
+        "Fashion-MNIST, budget 30": fashion | {"contracts.budget": 30},
+        "Fashion-MNIST, budget 100, `by-label`": fashion | BY_LABEL,
+        "Fashion-MNIST, budget 200, dropouts": fashion
+        | {"contracts.budget": 200, "population.availability": falling},
+        "MNIST, budget 100": mnist,
+        "digits, budget 100": {},
+        "Fashion-MNIST, 12 unequal clients, budget 12": fashion | unequal,
+        "Fashion-MNIST, `pooled`, budget 30": fashion
+        | {"contracts.mechanism": "pooled", "contracts.budget": 30},
+    }
+    yield {"case": cases, "recipe": RECIPES}, 5
+    cifar = data_settings("cifar-10", data) | {
+        "data.partition": "iid",
+        "model.name": "cnn",
+        "training.rounds": 30,
+    }
+    yield (
+        {
+            "case": {"CIFAR-10, IID, CNN, 30 rounds": cifar | {"training.evaluate_every": 30}},
+            "recipe": RECIPES,
+        },
+        1,
+    )
+    everyone = {"contracts.mechanism": "full"}
+    yield {"case": {"Fashion-MNIST, `full`": fashion | everyone, "MNIST, `full`": mnist | everyone}}, 5
+
+
+def markets(data, seeds=3):
+    fashion = data_settings("fashion-mnist", data)
+    skewed = {"market.costs": [1, 50], "market.shares": [0.9, 0.1]}
+    cases = {"unrelated": fashion, "by label": fashion | BY_LABEL, "skewed": fashion | skewed}
+    mechanisms = axis("contracts.mechanism", ["optimal", "paper", "pooled", "uniform", "stackelberg"])
+    yield {"market": cases, "recipe": RECIPES, "mechanism": mechanisms}, seeds
+
+
+def privacy(data):
+    fashion = data_settings("fashion-mnist", data) | {"market.clients": 3000, "training.evaluate_every": 200}
+    # Without privacy the learner stays the same, so that the clip and the noise make the whole difference.
+    stateless = {"training.aggregator": "unbiased", "training.schedule": "independent"}
+    epsilons = axis("privacy.epsilon", [1, 3, 8]) | {"none": stateless}
+    for budget in (600, 3000):
+        pooled_level = budget / 30_000
+        menus = {
+            "optimal": {},
+            "optimal with a floor": {"contracts.min_participation": 0.9 * pooled_level},
+            "pooled": {"contracts.mechanism": "pooled"},
+        }
+        yield (
+            {"budget": {str(budget): fashion | {"contracts.budget": budget}}, "ε": epsilons, "menu": menus},
+            3,
+        )
+
+
+def main():
+    experiments = {experiment.__name__: experiment for experiment in (accuracy, markets, privacy)}
+    arguments = parser(__doc__)
+    arguments.add_argument("experiment", choices=experiments)
+    arguments.add_argument("--out", type=Path, default=Path("runs/experiments"))
+    arguments = arguments.parse_args()
+    for axes, seeds in experiments[arguments.experiment](arguments.data):
+        trials = Runner(arguments.out, progress=True).run(
+            make_grid(build_config({}, Path.cwd()), axes, seeds)
+        )
+        sheet = comparison_sheet(trials)
+        header(*sheet.columns)
+        for cells in sheet.rows:
+            row(*cells)
+        print("", sheet.note, *failure_lines(trials), sep="\n")
+
+
+if __name__ == "__main__":
+    main()

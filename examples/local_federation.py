@@ -1,0 +1,208 @@
+"""A real Flower deployment on this machine: a SuperLink and SuperNodes on loopback, with TLS and keys.
+
+Run as a script, it trains on the digits with three nodes and prints the statement.
+"""
+
+import contextlib
+import datetime
+import ipaddress
+import json
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import psutil
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
+from sklearn.datasets import load_digits
+
+HOST = "127.0.0.1"
+OFFLINE = {
+    "FLWR_TELEMETRY_ENABLED": "0",
+    "FLWR_DISABLE_UPDATE_CHECK": "1",
+    "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
+}
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind((HOST, 0))
+        return probe.getsockname()[1]
+
+
+def listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((HOST, port)) == 0
+
+
+def wait_until(condition: Callable[[], object], what: str, seconds: float = 300, pause: float = 0.2) -> None:
+    end = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > end:
+            raise TimeoutError(f"Gave up waiting for {what}.")
+        time.sleep(pause)
+
+
+class LocalFederation:
+    """Everything lies in `folder`: the app, keys, data and logs. Leaving the block stops all that it started."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.app, self.port = folder, folder / "app", free_port()
+        self.processes: dict[str, psutil.Popen] = {}
+        self._environment = {
+            **os.environ,
+            **OFFLINE,
+            "FLWR_HOME": str(folder / "flwr"),
+            "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+            "OMP_NUM_THREADS": "1",
+        }
+        (folder / "flwr").mkdir(parents=True)
+        connection = (
+            f'address = "{HOST}:{self.port}"\nroot-certificates = {json.dumps(str(folder / "link.crt"))}\n'
+        )
+        (folder / "flwr" / "config.toml").write_text(
+            f'[superlink]\ndefault = "here"\n[superlink.here]\n{connection}'
+        )
+        self._make_certificate()
+        self.call("entire", "init", "--flower", "app")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for name in reversed(list(self.processes)):
+            self.kill(name)
+
+    def call(self, *command: str) -> str:
+        done = subprocess.run(
+            command, cwd=self.folder, env=self._environment, capture_output=True, text=True, timeout=120
+        )
+        if done.returncode:
+            raise RuntimeError(f"{' '.join(command)} failed:\n{done.stdout}{done.stderr}")
+        return done.stdout
+
+    def start_link(self) -> None:
+        self._start(
+            "link",
+            f"flower-superlink --host {HOST} --port {self.port} --database link.db --enable-supernode-auth "
+            "--ssl-ca-certfile link.crt --ssl-certfile link.crt --ssl-keyfile link.key".split(),
+        )
+        wait_until(lambda: listening(self.port), "the SuperLink")
+
+    def make_key(self, name: str, *, register: bool = True) -> str:
+        key = ec.generate_private_key(ec.SECP384R1())
+        public = key.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH)
+        (self.folder / name).write_bytes(
+            key.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption())
+        )
+        (self.folder / f"{name}.pub").write_bytes(public)
+        if register:
+            self.call("flwr", "supernode", "register", f"{name}.pub", "here", "--name", name)
+        return public.decode()
+
+    def start_node(self, name: str, **config: object) -> None:
+        config = {"receipts": str(self.folder / f"{name}.jsonl"), **config}
+        command = (
+            f"flower-supernode --superlink {HOST}:{self.port} --host {HOST} --port {free_port()} "
+            f"--root-certificates link.crt --auth-supernode-private-key {name} --node-config"
+        )
+        self._start(name, [*command.split(), _pairs(config)])
+
+    def submit(self, **run_config: object) -> str:
+        reply = self.call(
+            "flwr", "run", "app", "here", "--run-config", _pairs(run_config), "--format", "json"
+        )
+        return str(json.loads(reply)["run-id"])
+
+    def finish(self, run_id: str, seconds: float = 900) -> None:
+        """`flwr run` exits 0 even when the run fails, so ask for the status."""
+
+        def status() -> str:
+            return json.loads(self.call("flwr", "ls", "here", "--run-id", run_id, "--format", "json"))[
+                "runs"
+            ][0]["status"]
+
+        wait_until(lambda: status().startswith("finished"), "the run", seconds, pause=6)
+        if status() != "finished:completed":
+            raise RuntimeError("The run failed:\n" + self.call("flwr", "log", run_id, "here", "--show"))
+
+    def receipts(self, name: str) -> list[dict]:
+        path = self.folder / f"{name}.jsonl"
+        return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
+
+    def kill(self, name: str) -> None:
+        """SIGKILL for a process that was started here, and for its descendants."""
+        process = self.processes.pop(name)
+        family = [process, *process.children(recursive=True)] if process.poll() is None else []
+        for member in family:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                member.kill()
+        process.wait()
+
+    def _start(self, name: str, command: list[str]) -> None:
+        with (self.folder / f"{name}.log").open("ab") as log:
+            self.processes[name] = psutil.Popen(
+                command, cwd=self.folder, env=self._environment, stdout=log, stderr=log
+            )
+
+    def _make_certificate(self) -> None:
+        """Self-signed, so it is its own authority."""
+        key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
+        name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, HOST)])
+        day = datetime.timedelta(days=1)
+        certificate = (
+            x509.CertificateBuilder(
+                name, name, key.public_key(), x509.random_serial_number(), now - day, now + day
+            )
+            .add_extension(
+                x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(HOST))]), critical=False
+            )
+            .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
+            .sign(key, hashes.SHA256())
+        )
+        (self.folder / "link.crt").write_bytes(certificate.public_bytes(Encoding.PEM))
+        (self.folder / "link.key").write_bytes(
+            key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+        )
+
+
+def _pairs(config: dict[str, object]) -> str:
+    return " ".join(f"{key}={json.dumps(value)}" for key, value in config.items())
+
+
+def write_digits(folder: Path, names: list[str]) -> dict[str, str]:
+    """Deal the digits out to one file for each name."""
+    inputs, labels = load_digits(return_X_y=True)
+    parts = np.array_split(np.random.default_rng(0).permutation(len(labels)), len(names))
+    for name, rows in zip(names, parts, strict=True):
+        np.savez(folder / f"{name}.npz", x=(inputs[rows] - 5) / 6, y=labels[rows])
+    return {name: str(folder / f"{name}.npz") for name in names}
+
+
+def main() -> None:
+    costs = {"north": 1, "east": 2, "south": 5}
+    Path("runs").mkdir(exist_ok=True)
+    out = Path(tempfile.mkdtemp(prefix="federation-", dir="runs")).resolve()
+    with tempfile.TemporaryDirectory() as scratch, LocalFederation(Path(scratch)) as federation:
+        data = write_digits(federation.folder, [*costs, "test"])
+        print("Starting a SuperLink and three SuperNodes. The run takes about two minutes.", flush=True)
+        federation.start_link()
+        for name, cost in costs.items():
+            federation.make_key(name)
+            federation.start_node(name, cost_per_round=cost, data=data[name])
+        federation.finish(federation.submit(out=str(out), test=data["test"]))
+        print(federation.call("entire", "statement", str(out)))
+    print(f"The model and report.html are in {out}.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Real clients over Flower's deployment runtime."""

@@ -1,0 +1,33 @@
+"""Who a node is."""
+
+import base64
+import hashlib
+from dataclasses import dataclass
+
+from cryptography.hazmat.primitives import serialization
+from flwr.serverapp import Grid
+
+
+@dataclass(frozen=True)
+class Node:
+    """Only the operator can name a node, by registering its key, so a name proves that she vouched for the key."""
+
+    node_id: int
+    public_key: str
+    name: str
+
+
+def fingerprint(public_key: str) -> str:
+    """Of an OpenSSH public key, as `ssh-keygen -l` prints it."""
+    digest = hashlib.sha256(base64.b64decode(public_key.split()[1])).digest()
+    return "SHA256:" + base64.b64encode(digest).decode().rstrip("=")
+
+
+def online_nodes(grid: Grid) -> dict[str, Node]:
+    """By the fingerprint of the key, which is the client's id."""
+    nodes = {}
+    for info in grid.get_nodes():
+        key = serialization.load_pem_public_key(info.public_key)
+        text = key.public_bytes(serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH).decode()
+        nodes[fingerprint(text)] = Node(info.node_id, text, info.name)
+    return nodes

@@ -1,0 +1,236 @@
+"""The fleet of SuperNodes, as the coordinator sees it."""
+
+import logging
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import httpx
+import numpy as np
+from flwr.app import Message, RecordDict
+from flwr.serverapp import Grid
+
+from entire.aggregation.server import WRONG_FORM
+from entire.arrays import Array
+from entire.contracts.money import Terms, amount
+from entire.errors import InputError
+from entire.federation.fleet import Answer, Failure, Invitation, Proposal, Reply, Round
+from entire.fleets.flower import wire
+from entire.fleets.flower.nodes import Node, online_nodes
+from entire.weights import Shapes, Weights, split
+
+_POLL_SECONDS = 0.25
+_log = logging.getLogger("flwr.entire")
+
+
+@dataclass(frozen=True)
+class Rules:
+    """`nodes` is how many to wait for at sign-up."""
+
+    basis: wire.Basis
+    decimals: int
+    nodes: int
+    signup_seconds: float
+    reply_seconds: float
+    max_examples: int | None
+    allow_unauthenticated: bool
+
+
+class FlowerFleet:
+    def __init__(
+        self, grid: Grid, rules: Rules, shapes: Shapes, frozen: Callable[[], Mapping[str, Array]]
+    ) -> None:
+        self._grid, self._rules, self._shapes, self._frozen = grid, rules, shapes, frozen
+        self._terms: dict[str, wire.Confirmed] = {}
+        self._greeted: set[str] = set()
+
+    def offer(self, proposal: Proposal) -> Iterator[Answer]:
+        rules, items = self._rules, proposal.items
+        nodes = self._wait(lambda online: len(self._admitted(online)) >= rules.nodes, rules.signup_seconds)
+        admitted = self._admitted(nodes)
+        if len(admitted) < len(nodes):
+            _log.warning(
+                "Ignoring %d nodes whose keys were not registered with a name.", len(nodes) - len(admitted)
+            )
+        if not admitted:
+            raise InputError(
+                f"No registered node came within federation.signup_seconds = {rules.signup_seconds:g} "
+                f"({len(nodes)} without a name did). Start the SuperLink with --enable-supernode-auth and register "
+                "each key with `flwr supernode register KEY CONNECTION --name NAME`; or, for a trial with no money, "
+                "set federation.allow_unauthenticated = true."
+            )
+        levels, rewards = items.participation.tolist(), items.reward.tolist()
+        epsilons = [proposal.epsilons.get(level) for level in levels]
+        menu = wire.MenuOffer(basis=rules.basis, participation=levels, reward=rewards, epsilon=epsilons)
+        outgoing = ((client, node, wire.pack(menu)) for client, node in admitted.items())
+        choices = {
+            client: self._choice(content, len(levels))
+            for client, content in self._exchange(f"query.{wire.MENU}", outgoing, rules.reply_seconds)
+        }
+        self._greeted |= choices.keys()
+        for client, node in admitted.items():
+            choice = choices.get(client)
+            if choice is None or choice.item is None or choice.examples is None:
+                if choice is None:
+                    _log.warning(
+                        "Node %r gave no valid answer to the menu, and counts as declining.",
+                        node.name or client,
+                    )
+                yield Answer(client)
+                continue
+            examples = min(choice.examples, rules.max_examples or choice.examples)
+            signed = (levels[choice.item], rewards[choice.item])
+            yield Answer(client, *signed, examples, choice.own_loop, node.name or None, node.public_key)
+
+    def confirm(self, terms: Sequence[Terms], epsilons: Mapping[float, float]) -> None:
+        self._terms = {
+            signed.client: wire.Confirmed(
+                basis=self._rules.basis,
+                participation=signed.participation,
+                reward=signed.reward,
+                price=float(signed.price / 10**self._rules.decimals),
+                epsilon=epsilons.get(signed.participation),
+            )
+            for signed in terms
+        }
+        # After a restart, nodes need a moment to come back; rounds run meanwhile would be lost to them.
+        self._wait(lambda online: self._terms.keys() <= online.keys(), self._rules.reply_seconds)
+        self._tell({client: wire.Notice(event="confirmed", terms=own) for client, own in self._terms.items()})
+
+    def train(self, current: Round, invitations: Iterable[Invitation]) -> Iterator[Reply]:
+        online = self._wait(lambda online: not self._terms.keys().isdisjoint(online), current.deadline)
+        for client in online.keys() - self._terms.keys() - self._greeted:
+            self._greeted.add(client)
+            self._push(
+                f"query.{wire.NOTICE}",
+                online[client],
+                wire.pack(wire.Notice(event="closed")),
+                current.deadline,
+            )
+        weights = current.weights
+        model = wire.pack(
+            None,
+            parameters=split(weights.parameters, self._shapes),
+            buffers=weights.buffers,
+            frozen=self._frozen(),
+        )
+        outgoing = (
+            (invitation.client, online[invitation.client], self._task(current, invitation, model))
+            for invitation in invitations
+            if invitation.client in online
+        )
+        for client, content in self._exchange(f"train.{wire.TRAIN}", outgoing, current.deadline):
+            update = content if isinstance(content, Failure) else self._update(content, weights)
+            yield Reply(client, current.number, current.attempt, update)
+        for client in current.clients:
+            if client not in online:
+                yield Reply(client, current.number, current.attempt, Failure("missed", "offline"))
+
+    def settle(self, earned: Mapping[str, int]) -> None:
+        self._tell(
+            {
+                client: wire.Notice(
+                    event="settled", terms=self._terms.get(client), earned=self._amount(units)
+                )
+                for client, units in earned.items()
+            }
+        )
+
+    def _admitted(self, nodes: dict[str, Node]) -> dict[str, Node]:
+        return {
+            client: node for client, node in nodes.items() if node.name or self._rules.allow_unauthenticated
+        }
+
+    def _wait(self, enough: Callable[[dict[str, Node]], bool], seconds: float) -> dict[str, Node]:
+        end = time.monotonic() + seconds
+        while not enough(nodes := online_nodes(self._grid)) and time.monotonic() < end:
+            time.sleep(_POLL_SECONDS)
+        return nodes
+
+    def _tell(self, notices: Mapping[str, wire.Notice]) -> None:
+        online = online_nodes(self._grid)
+        outgoing = (
+            (client, online[client], wire.pack(notice))
+            for client, notice in notices.items()
+            if client in online
+        )
+        for _ in self._exchange(f"query.{wire.NOTICE}", outgoing, self._rules.reply_seconds):
+            pass
+
+    def _amount(self, units: int) -> str:
+        return f"{amount(units, self._rules.decimals):f}"
+
+    def _task(self, current: Round, invitation: Invitation, model: RecordDict) -> RecordDict:
+        terms, earned, work = (
+            self._terms[invitation.client],
+            self._amount(invitation.earned),
+            invitation.assignment,
+        )
+        notice = wire.Notice(event="invited", terms=terms, earned=earned, round=current.number)
+        correction = {} if work.correction is None else {"all": work.correction}
+        content = wire.pack(
+            wire.Task(notice=notice, local=current.local, seed=work.seed), correction=correction
+        )
+        content.update(model.array_records)
+        return content
+
+    def _push(self, kind: str, node: Node, content: RecordDict, seconds: float) -> list[str]:
+        """The message lives no longer than its deadline, so that a node that comes back skips stale work."""
+        return [
+            pushed
+            for pushed in self._grid.push_messages([Message(content, node.node_id, kind, ttl=seconds)])
+            if pushed
+        ]
+
+    def _exchange(
+        self, kind: str, outgoing: Iterable[tuple[str, Node, RecordDict]], seconds: float
+    ) -> Iterator[tuple[str, RecordDict | Failure]]:
+        """Messages go out and come in one at a time, so memory does not grow with the cohort."""
+        waiting = {}
+        for client, node, content in outgoing:
+            waiting |= dict.fromkeys(self._push(kind, node, content, seconds), (client, node))
+        end = time.monotonic() + seconds
+        while waiting:
+            last_sweep = time.monotonic() >= end
+            for message_id, (client, node) in list(waiting.items()):
+                if (reply := self._pull(message_id, node)) is not None:
+                    del waiting[message_id]
+                    yield client, reply
+            if last_sweep:
+                return
+            time.sleep(_POLL_SECONDS if waiting else 0)
+
+    def _pull(self, message_id: str, node: Node) -> RecordDict | Failure | None:
+        try:
+            replies = list(self._grid.pull_messages([message_id]))
+        except httpx.HTTPError:
+            raise  # The SuperLink's failure is not the client's.
+        except Exception:
+            return Failure("rejected", "an unreadable reply")
+        for reply in replies:
+            if reply.metadata.reply_to_message_id != message_id:
+                continue
+            if reply.has_error():
+                return Failure("missed", f"Flower error {reply.error.code}")
+            if reply.metadata.src_node_id == node.node_id:
+                return reply.content
+        return None
+
+    @staticmethod
+    def _choice(content: RecordDict | Failure, items: int) -> wire.Choice | None:
+        try:
+            choice = None if isinstance(content, Failure) else wire.body_of(content, wire.Choice)
+        except (KeyError, ValueError):
+            return None
+        return choice if choice and (choice.item or 0) < items else None
+
+    def _update(self, content: RecordDict, sent: Weights) -> Weights | Failure:
+        """The coordinator checks the buffers and the values."""
+        try:
+            changes, buffers = wire.arrays_of(content, "changes"), wire.arrays_of(content, "buffers")
+            forms = {name: (change.shape, change.dtype) for name, change in changes.items()}
+        except Exception:  # Bytes from a stranger can make NumPy raise nearly anything.
+            return Failure("rejected", "an unreadable reply")
+        if forms != {name: (shape, sent.parameters.dtype) for name, shape in self._shapes.items()}:
+            return Failure("rejected", WRONG_FORM)
+        return Weights(np.concatenate([changes[name].ravel() for name in self._shapes]), buffers)

@@ -1,0 +1,81 @@
+"""What the server and its nodes say to each other: checked JSON and plain arrays, never a pickle."""
+
+from collections.abc import Mapping
+from typing import TypeVar
+
+from flwr.app import Array as FlowerArray
+from flwr.app import ArrayRecord, ConfigRecord, RecordDict
+from pydantic import BaseModel, Field
+
+from entire.arrays import Array
+from entire.local_work import LocalTraining
+
+MENU, NOTICE, TRAIN = "entire_menu", "entire_notice", "entire"
+MAX_EXAMPLES = 10**12
+
+
+class Basis(BaseModel):
+    """What a level and a reward mean in this run."""
+
+    rounds: int
+    currency: str | None
+    sensitivity: float
+    cost_exponent: float
+
+
+class MenuOffer(BaseModel):
+    basis: Basis
+    participation: list[float]
+    reward: list[float]
+    epsilon: list[float | None]
+
+
+class Choice(BaseModel):
+    """`item` is None if the node declines."""
+
+    item: int | None = Field(default=None, ge=0, strict=True)
+    examples: int | None = Field(default=None, ge=1, le=MAX_EXAMPLES, strict=True)
+    own_loop: bool = False
+
+
+class Confirmed(BaseModel):
+    basis: Basis
+    participation: float
+    reward: float
+    price: float
+    epsilon: float | None
+
+
+class Notice(BaseModel):
+    """`event` is "confirmed", "invited", "settled" or "closed". `earned` is an exact amount."""
+
+    event: str
+    terms: Confirmed | None = None
+    earned: str | None = None
+    round: int | None = None
+
+
+class Task(BaseModel):
+    notice: Notice
+    local: LocalTraining
+    seed: int
+
+
+Body = TypeVar("Body", bound=BaseModel)
+
+
+def pack(body: BaseModel | None, **arrays: Mapping[str, Array]) -> RecordDict:
+    content = RecordDict({"body": ConfigRecord({"json": body.model_dump_json() if body else "{}"})})
+    for group, named in arrays.items():
+        if named:
+            content[group] = ArrayRecord({name: FlowerArray(array) for name, array in named.items()})
+    return content
+
+
+def body_of(content: RecordDict, kind: type[Body]) -> Body:
+    return kind.model_validate_json(str(content.config_records["body"]["json"]))
+
+
+def arrays_of(content: RecordDict, group: str) -> dict[str, Array]:
+    """Flower reads arrays with `allow_pickle=False`."""
+    return {name: array.numpy() for name, array in content.array_records.get(group, ArrayRecord()).items()}
