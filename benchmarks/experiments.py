@@ -2,12 +2,11 @@
 
 from pathlib import Path
 
-from measure import data_settings, header, parser, row
-
 from entire.reporting.comparisons import comparison_sheet, failure_lines
 from entire.runs.loading import build_config
 from entire.studies.grid import axis, make_grid
 from entire.studies.running import Runner
+from measure import data_settings, header, parser, row
 
 RECIPES = axis("training.recipe", ["paper", "tuned"])
 BY_LABEL = {"population.types": "by-label"}
@@ -22,13 +21,11 @@ def accuracy(data):
         "Fashion-MNIST, budget 100": fashion,
         "Fashion-MNIST, budget 30": fashion | {"contracts.budget": 30},
         "Fashion-MNIST, budget 100, `by-label`": fashion | BY_LABEL,
-        "Fashion-MNIST, budget 200, dropouts": fashion
-        | {"contracts.budget": 200, "population.availability": falling},
+        "Fashion-MNIST, budget 200, dropouts": fashion | {"contracts.budget": 200, "population.availability": falling},
         "MNIST, budget 100": mnist,
         "digits, budget 100": {},
         "Fashion-MNIST, 12 unequal clients, budget 12": fashion | unequal,
-        "Fashion-MNIST, `pooled`, budget 30": fashion
-        | {"contracts.mechanism": "pooled", "contracts.budget": 30},
+        "Fashion-MNIST, `pooled`, budget 30": fashion | {"contracts.mechanism": "pooled", "contracts.budget": 30},
     }
     yield {"case": cases, "recipe": RECIPES}, 5
     cifar = data_settings("cifar-10", data) | {
@@ -80,9 +77,7 @@ def main():
     arguments.add_argument("--out", type=Path, default=Path("runs/experiments"))
     arguments = arguments.parse_args()
     for axes, seeds in experiments[arguments.experiment](arguments.data):
-        trials = Runner(arguments.out, progress=True).run(
-            make_grid(build_config({}, Path.cwd()), axes, seeds)
-        )
+        trials = Runner(arguments.out, progress=True).run(make_grid(build_config({}, Path.cwd()), axes, seeds))
         sheet = comparison_sheet(trials)
         header(*sheet.columns)
         for cells in sheet.rows:

@@ -15,9 +15,7 @@ ENTIRE = [sys.executable, "-m", "entire"]
 
 def parser(description):
     made = argparse.ArgumentParser(description=description)
-    made.add_argument(
-        "--data", type=Path, help="holds mnist/, fashion-mnist/ and cifar-10/; else they are downloaded"
-    )
+    made.add_argument("--data", type=Path, help="holds mnist/, fashion-mnist/ and cifar-10/; else they are downloaded")
     return made
 
 

@@ -11,9 +11,10 @@ import time
 from types import SimpleNamespace
 
 import numpy as np
-import own_models
 import torch
 from torch.nn import functional
+
+import own_models
 
 BATCH, EPOCHS, RATE = 30, 2, 0.01
 
@@ -84,9 +85,7 @@ def main(peer, model_name, threads, path):
     model = getattr(own_models, model_name)(SimpleNamespace(input_shape=clients[0][0].shape[1:], outputs=10))
     rounds = 4 if model_name == "LeNet" else 16
     ends = (
-        pfl(model, clients, rounds)
-        if peer == "pfl"
-        else [time.perf_counter() for _ in plain(model, clients, rounds)]
+        pfl(model, clients, rounds) if peer == "pfl" else [time.perf_counter() for _ in plain(model, clients, rounds)]
     )
     print(np.median(np.diff(ends)) / len(clients) * 1000)
 

@@ -7,9 +7,9 @@ import tracemalloc
 from pathlib import Path
 
 import numpy as np
-from measure import ENTIRE, flags, header, row, timed, whole_run
 
 import entire
+from measure import ENTIRE, flags, header, row, timed, whole_run
 
 
 def million_types():
@@ -43,9 +43,7 @@ class InstantFleet:
         from entire.weights import Weights
 
         update = Weights(np.full_like(current.weights.parameters, 1e-3))
-        return (
-            Reply(invitation.client, current.number, current.attempt, update) for invitation in invitations
-        )
+        return (Reply(invitation.client, current.number, current.attempt, update) for invitation in invitations)
 
 
 def coordinate(clients, level, parameters, rounds):
@@ -99,9 +97,7 @@ def main():
     rng = np.random.default_rng(0)
     with tempfile.TemporaryDirectory() as folder:
         costs = Path(folder) / "costs.csv"
-        costs.write_text(
-            "client,cost\n" + "".join(f"c{i},{c:.6f}\n" for i, c in enumerate(rng.lognormal(size=10**6)))
-        )
+        costs.write_text("client,cost\n" + "".join(f"c{i},{c:.6f}\n" for i, c in enumerate(rng.lognormal(size=10**6))))
         for name, command in (
             ("`entire --help`", ["--help"]),
             ("`entire design`", ["design"]),
@@ -114,9 +110,7 @@ def main():
             seconds, memory, _ = min(timed([*ENTIRE, *command]) for _ in range(3))
             row(name, "best of 3", f"{seconds:.2f}", f"{memory:.0f}")
 
-        header(
-            "clients, 20 examples each", "mean cohort", "seconds in 20 rounds", "process seconds", "peak MB"
-        )
+        header("clients, 20 examples each", "mean cohort", "seconds in 20 rounds", "process seconds", "peak MB")
         for clients, budget in ((1000, 1000), (10_000, 10_000), (10_000, 1000)):
             data = Path(folder) / f"{clients}.npz"
             inputs, labels = (

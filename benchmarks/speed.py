@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from measure import HERE, data_settings, header, parser, row, timed, whole_run
 
 from entire.runs.configured import deal, load_corpus
 from entire.runs.loading import build_config
+from measure import HERE, data_settings, header, parser, row, timed, whole_run
 
 MLP_FLOPS = 2 * 600 * 2 * (2 * 784 * 50 + 3 * 50 * 10)  # The first layer needs no gradient for its input.
 COHORT = 13
@@ -30,9 +30,7 @@ def peer_times(pfl_python, model, settings):
         )
         for peer, python in (("pfl", pfl_python), ("plain", sys.executable)):
             for threads in (1, 2):
-                times[peer, threads] = float(
-                    timed([python, "peers.py", peer, model, str(threads), path], threads)[2]
-                )
+                times[peer, threads] = float(timed([python, "peers.py", peer, model, str(threads), path], threads)[2])
             row(f"{peer}, {model}", *(f"{times[peer, threads]:.1f}" for threads in (1, 2)))
     return times
 
@@ -49,9 +47,7 @@ def main():
     arguments.add_argument("--pfl", required=True, type=Path, help="a Python that has pfl")
     arguments = arguments.parse_args()
     fashion = data_settings("fashion-mnist", arguments.data) | {"training.recipe": "paper"}
-    cifar = (
-        fashion | data_settings("cifar-10", arguments.data) | {"data.partition": "iid", "model.name": "cnn"}
-    )
+    cifar = fashion | data_settings("cifar-10", arguments.data) | {"data.partition": "iid", "model.name": "cnn"}
     everyone = {"contracts.mechanism": "full"}
 
     header("ms an update", "1 thread", "2 threads")
@@ -85,9 +81,7 @@ def main():
     ):
         seconds, _, result = whole_run(settings, cores)
         ours, rounds_alone = (1000 * time / result["updates"] for time in (seconds, result["train_seconds"]))
-        pfl, plain = (
-            min(peers[peer, threads] for threads in range(1, cores + 1)) for peer in ("pfl", "plain")
-        )
+        pfl, plain = (min(peers[peer, threads] for threads in range(1, cores + 1)) for peer in ("pfl", "plain"))
         ratios = (f"{ratio:.1f}" for ratio in (pfl / ours, plain / ours, pfl / rounds_alone))
         row(name, cores, f"{result['updates']:,}", f"{seconds:.1f}", f"{ours:.2f}", *ratios)
 

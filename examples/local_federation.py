@@ -66,12 +66,8 @@ class LocalFederation:
             "OMP_NUM_THREADS": "1",
         }
         (folder / "flwr").mkdir(parents=True)
-        connection = (
-            f'address = "{HOST}:{self.port}"\nroot-certificates = {json.dumps(str(folder / "link.crt"))}\n'
-        )
-        (folder / "flwr" / "config.toml").write_text(
-            f'[superlink]\ndefault = "here"\n[superlink.here]\n{connection}'
-        )
+        connection = f'address = "{HOST}:{self.port}"\nroot-certificates = {json.dumps(str(folder / "link.crt"))}\n'
+        (folder / "flwr" / "config.toml").write_text(f'[superlink]\ndefault = "here"\n[superlink.here]\n{connection}')
         self._make_certificate()
         self.call("entire", "init", "--flower", "app")
 
@@ -101,9 +97,7 @@ class LocalFederation:
     def make_key(self, name: str, *, register: bool = True) -> str:
         key = ec.generate_private_key(ec.SECP384R1())
         public = key.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH)
-        (self.folder / name).write_bytes(
-            key.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption())
-        )
+        (self.folder / name).write_bytes(key.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption()))
         (self.folder / f"{name}.pub").write_bytes(public)
         if register:
             self.call("flwr", "supernode", "register", f"{name}.pub", "here", "--name", name)
@@ -118,18 +112,16 @@ class LocalFederation:
         self._start(name, [*command.split(), _pairs(config)])
 
     def submit(self, **run_config: object) -> str:
-        reply = self.call(
-            "flwr", "run", "app", "here", "--run-config", _pairs(run_config), "--format", "json"
-        )
+        reply = self.call("flwr", "run", "app", "here", "--run-config", _pairs(run_config), "--format", "json")
         return str(json.loads(reply)["run-id"])
 
     def finish(self, run_id: str, seconds: float = 900) -> None:
         """`flwr run` exits 0 even when the run fails, so ask for the status."""
 
         def status() -> str:
-            return json.loads(self.call("flwr", "ls", "here", "--run-id", run_id, "--format", "json"))[
-                "runs"
-            ][0]["status"]
+            return json.loads(self.call("flwr", "ls", "here", "--run-id", run_id, "--format", "json"))["runs"][0][
+                "status"
+            ]
 
         wait_until(lambda: status().startswith("finished"), "the run", seconds, pause=6)
         if status() != "finished:completed":
@@ -150,9 +142,7 @@ class LocalFederation:
 
     def _start(self, name: str, command: list[str]) -> None:
         with (self.folder / f"{name}.log").open("ab") as log:
-            self.processes[name] = psutil.Popen(
-                command, cwd=self.folder, env=self._environment, stdout=log, stderr=log
-            )
+            self.processes[name] = psutil.Popen(command, cwd=self.folder, env=self._environment, stdout=log, stderr=log)
 
     def _make_certificate(self) -> None:
         """Self-signed, so it is its own authority."""
@@ -160,19 +150,13 @@ class LocalFederation:
         name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, HOST)])
         day = datetime.timedelta(days=1)
         certificate = (
-            x509.CertificateBuilder(
-                name, name, key.public_key(), x509.random_serial_number(), now - day, now + day
-            )
-            .add_extension(
-                x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(HOST))]), critical=False
-            )
+            x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number(), now - day, now + day)
+            .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(HOST))]), critical=False)
             .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
             .sign(key, hashes.SHA256())
         )
         (self.folder / "link.crt").write_bytes(certificate.public_bytes(Encoding.PEM))
-        (self.folder / "link.key").write_bytes(
-            key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
-        )
+        (self.folder / "link.key").write_bytes(key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
 
 
 def _pairs(config: dict[str, object]) -> str:

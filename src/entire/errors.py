@@ -25,6 +25,5 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
 
 def missing_extra(feature: str, extra: str) -> InputError:
     return InputError(
-        f"{feature} needs the optional extra '{extra}'. In entire's source folder, run: "
-        f"pip install '.[{extra}]'"
+        f"{feature} needs the optional extra '{extra}'. In entire's source folder, run: pip install '.[{extra}]'"
     )

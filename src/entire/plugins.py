@@ -26,7 +26,5 @@ def load_plugin(key: str, reference: str, folder: Path | None = None) -> Callabl
     plugin: Callable[..., Any] | None = getattr(module, name, None)
     if not callable(plugin):
         names = [found for found, value in vars(module).items() if callable(value)]
-        raise InputError(
-            f"{key} = {reference!r}: {module_name} has no function {name!r}. {suggestion(name, names)}"
-        )
+        raise InputError(f"{key} = {reference!r}: {module_name} has no function {name!r}. {suggestion(name, names)}")
     return plugin

@@ -59,9 +59,7 @@ def estimate(
     """Turn past costs into a market of a few types."""
     from entire.runs.costs_file import read_costs
 
-    column, observed = read_costs(
-        costs, column, TableOptions(decimal, delimiter, encoding, header_row, sheet)
-    )
+    column, observed = read_costs(costs, column, TableOptions(decimal, delimiter, encoding, header_row, sheet))
     found = estimation.estimate(observed, items, coverage=coverage, cost_exponent=cost_exponent)
     market = {
         "clients": clients or round(found.observations * (1 - found.left_out)),
@@ -82,9 +80,7 @@ def estimate(
 def plan(
     config_file: ConfigFile = None,
     settings: Settings = None,
-    budgets: Annotated[
-        str | None, Option(metavar="A,B", help="Budgets to show; by default, around yours.")
-    ] = None,
+    budgets: Annotated[str | None, Option(metavar="A,B", help="Budgets to show; by default, around yours.")] = None,
     variance_factor: Annotated[float | None, Option(help="Find the least budget that gives this.")] = None,
     plot: Annotated[Path | None, Option(metavar="FILE", help="Draw the plan: .svg, .png or .pdf.")] = None,
     force: Force = False,
@@ -97,17 +93,13 @@ def plan(
     try:
         listed = None if budgets is None else [float(budget) for budget in budgets.split(",")]
     except ValueError:
-        raise InputError(
-            f"--budgets is {budgets!r}. Give numbers with commas between, such as 50,100."
-        ) from None
+        raise InputError(f"--budgets is {budgets!r}. Give numbers with commas between, such as 50,100.") from None
     with only_json(as_json):
         made = make_plan(config, listed, variance_factor)
     if plot:
         market = config.build_market()
         one_contract = [pooled(market, row.budget) for row in made.budgets]
-        variances = [
-            Menu(one.participation, one.reward, market=market).variance_factor for one in one_contract
-        ]
+        variances = [Menu(one.participation, one.reward, market=market).variance_factor for one in one_contract]
         save(plot, render(plan_chart(made, variances), plot.suffix.lower()[1:]), force=force)
     if as_json:
         show_json(asdict(made))
@@ -136,17 +128,11 @@ def design(
                 f"The mechanism {menu.mechanism!r} hands out terms, so there is no menu for --csv to write."
             )
         if len(menu.reward) > MAX_CSV_ITEMS:
-            raise InputError(
-                f"--csv writes up to {MAX_CSV_ITEMS:,} items. Group the costs with `entire estimate`."
-            )
+            raise InputError(f"--csv writes up to {MAX_CSV_ITEMS:,} items. Group the costs with `entire estimate`.")
         quoted = quote(menu, rounds, contracts.currency_decimals, floor=contracts.min_participation)
         menu = items = quoted.menu
         if quoted.price_decimals > quoted.decimals:
-            warn(
-                [
-                    f"Whole coins are too coarse for the price of a round, so prices have {quoted.price_decimals} decimals."
-                ]
-            )
+            warn([f"Whole coins are too coarse for a price a round, so it has {quoted.price_decimals} decimals."])
     offering = make_offering(config, menu, items, progress=True)
     epsilons = offering.proposal.epsilons
     if csv and quoted:
@@ -159,9 +145,7 @@ def design(
 
 
 def audit(
-    menu_file: Annotated[
-        Path, Argument(metavar="MENU", help="A table with participation and reward columns.")
-    ],
+    menu_file: Annotated[Path, Argument(metavar="MENU", help="A table with participation and reward columns.")],
     config_file: ConfigFile = None,
     settings: Settings = None,
     decimal: DecimalMark = None,
@@ -184,9 +168,7 @@ def audit(
             {"cost": cost, "item": None if pick < 0 else pick}
             for cost, pick in zip(menu.market.costs.tolist(), picks.tolist(), strict=True)
         ]
-        show_json(
-            menu_document(menu, checked, file.rounds or config.training.rounds, {}, 0) | {"picks": choices}
-        )
+        show_json(menu_document(menu, checked, file.rounds or config.training.rounds, {}, 0) | {"picks": choices})
     else:
         show(picks_sheet(menu, file.items, picks), *audit_lines(checked))
     raise typer.Exit(0 if checked.passed else 1)

@@ -5,13 +5,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-ConfigFile = Annotated[
-    Path | None, Argument(metavar="[CONFIG]", help="A TOML file; without one, the defaults.")
-]
+ConfigFile = Annotated[Path | None, Argument(metavar="[CONFIG]", help="A TOML file; without one, the defaults.")]
 RunFolder = Annotated[Path, Argument(metavar="DIR", help="The run's folder.")]
-Settings = Annotated[
-    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change one setting. Repeatable.")
-]
+Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change one setting. Repeatable.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
 Force = Annotated[bool, Option("--force", help="Overwrite a file that exists.")]
 
@@ -21,8 +17,6 @@ Encoding = Annotated[str, Option(help="The table's text encoding.")]
 HeaderRow = Annotated[int | None, Option(min=0, help="The header's row; 0 if there is none.")]
 SheetName = Annotated[str | None, Option("--sheet", help="The sheet of an .xlsx file.")]
 
-StudyFolder = Annotated[
-    Path, Option("--out", metavar="DIR", help="The study's folder; finished runs in it are kept.")
-]
+StudyFolder = Annotated[Path, Option("--out", metavar="DIR", help="The study's folder; finished runs in it are kept.")]
 Jobs = Annotated[int | None, Option(min=1, max=1024, help="Runs at a time; by default, one a core.")]
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster.")]

@@ -34,15 +34,11 @@ _FLOWER_FILES = ("pyproject.toml", "entire.toml", "app.py")
 
 def init(
     file: Annotated[Path, Argument(help="The configuration to write.")] = Path("entire.toml"),
-    flower: Annotated[
-        Path | None, Option(metavar="DIR", help="Write a runnable Flower app here instead.")
-    ] = None,
+    flower: Annotated[Path | None, Option(metavar="DIR", help="Write a runnable Flower app here instead.")] = None,
     force: Force = False,
 ) -> None:
     """Write a commented configuration, or a Flower app."""
-    files = (
-        {flower / name: f"flower/{name}.txt" for name in _FLOWER_FILES} if flower else {file: "entire.toml"}
-    )
+    files = {flower / name: f"flower/{name}.txt" for name in _FLOWER_FILES} if flower else {file: "entire.toml"}
     for path in sorted(files, key=lambda path: not path.exists()):  # A refusal comes before any writing.
         save(path, (_TEMPLATES / files[path]).read_text(encoding="utf-8"), force=force)
 
@@ -119,9 +115,7 @@ def _resumable(folder: Path) -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
-        advice = (
-            f" Every committed round is safe. Go on with `entire resume {folder}`." if has_run(folder) else ""
-        )
+        advice = f" Every committed round is safe. Go on with `entire resume {folder}`." if has_run(folder) else ""
         complain(f"Interrupted.{advice}")
         raise typer.Exit(130) from None
 

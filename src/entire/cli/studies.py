@@ -18,9 +18,7 @@ from entire.runs.loading import load_config
 def compare(
     out: StudyFolder,
     config_file: ConfigFile = None,
-    vary: Annotated[
-        list[str] | None, Option(metavar="KEY=A,B", help="An axis of the grid. Repeatable.")
-    ] = None,
+    vary: Annotated[list[str] | None, Option(metavar="KEY=A,B", help="An axis of the grid. Repeatable.")] = None,
     seeds: Annotated[int, Option(help="Seeds for each combination.")] = 3,
     no_train: Annotated[bool, Option("--no-train", help="Compare the menus alone.")] = False,
     settings: Settings = None,
@@ -45,9 +43,7 @@ def reproduce(
         list[str] | None, Option(help="figure2, table1, figure3, figure4a or figure4b. Repeatable.")
     ] = None,
     quick: Annotated[bool, Option("--quick", help="Short runs on the embedded digits.")] = False,
-    data: Annotated[
-        Path | None, Option(metavar="DIR", help="Holds mnist/, fashion-mnist/ and cifar-10/.")
-    ] = None,
+    data: Annotated[Path | None, Option(metavar="DIR", help="Holds mnist/, fashion-mnist/ and cifar-10/.")] = None,
     seeds: Annotated[int, Option(help="Seeds for the MLP's experiments.")] = 3,
     cifar_rounds: Annotated[int, Option(help="Rounds on CIFAR-10.")] = 120,
     jobs: Jobs = None,

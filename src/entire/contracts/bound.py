@@ -38,8 +38,6 @@ def convergence_bound(
         raise InputError(f"variance_factor is {variance_factor:g}. The mean of 1/q is at least 1.")
     largest_rate = 1 / (smoothness * (1 + 2 * (variance_factor - 1) / clients))
     if learning_rate > largest_rate:
-        raise InputError(
-            f"learning_rate is {learning_rate:g}, but the bound holds only up to {largest_rate:g}."
-        )
+        raise InputError(f"learning_rate is {learning_rate:g}, but the bound holds only up to {largest_rate:g}.")
     noise = 2 * (variance_factor - 1) * heterogeneity + variance_factor * gradient_variance
     return 2 * initial_gap / (learning_rate * rounds) + smoothness * learning_rate * noise / clients

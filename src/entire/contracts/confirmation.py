@@ -108,9 +108,7 @@ class _Spend:
 
 
 def _independent_spend(levels: Array, prices: Array, counts: Array, rounds: int) -> _Spend:
-    return _Spend(
-        np.column_stack([0 * prices, prices]), np.column_stack([1 - levels, levels]), counts * rounds
-    )
+    return _Spend(np.column_stack([0 * prices, prices]), np.column_stack([1 - levels, levels]), counts * rounds)
 
 
 def _systematic_spend(levels: Array, prices: Array, counts: Array, rounds: int) -> _Spend:

@@ -30,9 +30,7 @@ def estimate(observed: Array, items: int, *, coverage: float = 1, cost_exponent:
     if not 1 <= items <= MAX_ITEMS:
         raise InputError(f"--items is {items}. Give a whole number from 1 to {MAX_ITEMS}.")
     if not 0 < coverage <= 1:
-        raise InputError(
-            f"--coverage is {coverage:g}. Give the share of clients to cover: above 0, at most 1."
-        )
+        raise InputError(f"--coverage is {coverage:g}. Give the share of clients to cover: above 0, at most 1.")
     observed = np.sort(positive_numbers("costs", observed))
     dearest = observed[max(0, math.ceil(coverage * len(observed) - 1e-9) - 1)]
     covered = observed[observed <= dearest]

@@ -39,9 +39,7 @@ class Market:
         self.sensitivity = positive_number("market.sensitivity", sensitivity)
         self.cost_exponent = positive_number("market.cost_exponent", cost_exponent)
         if not 1 <= self.cost_exponent <= MAX_COST_EXPONENT:
-            raise InputError(
-                f"market.cost_exponent is {cost_exponent:g}. Give a number from 1 to {MAX_COST_EXPONENT}."
-            )
+            raise InputError(f"market.cost_exponent is {cost_exponent:g}. Give a number from 1 to {MAX_COST_EXPONENT}.")
 
         listed = positive_numbers("market.costs", costs)
         if len(listed) > MAX_TYPES:
@@ -52,8 +50,7 @@ class Market:
         mass = _one_per_type("market.shares", shares, len(listed), zero_allowed=True)
         if shares is not None and abs(mass.sum() - 1) > 1e-6:
             raise InputError(
-                f"market.shares add up to {mass.sum():.7g}. Make them add up to 1, "
-                "or leave them out for equal shares."
+                f"market.shares add up to {mass.sum():.7g}. Make them add up to 1, or leave them out for equal shares."
             )
         weight = _one_per_type("market.importance", importance, len(listed))
 
@@ -80,9 +77,7 @@ def _one_per_type(name: str, values: ArrayLike | None, types: int, *, zero_allow
         return np.ones(types)
     numbers = positive_numbers(name, values, zero_allowed=zero_allowed)
     if len(numbers) != types:
-        raise InputError(
-            f"{name} has {len(numbers)} entries but market.costs has {types}. Give one for each cost."
-        )
+        raise InputError(f"{name} has {len(numbers)} entries but market.costs has {types}. Give one for each cost.")
     return numbers
 
 

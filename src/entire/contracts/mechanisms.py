@@ -29,9 +29,7 @@ def optimal(market: Market, budget: float, *, min_participation: float = 0.0) ->
         )
     virtual = virtual_costs(market)
     ironed = iron(virtual / market.importance, market.shares * market.importance)
-    return _screened(
-        market, levels_that_spend(market, budget, paid=virtual, rank=ironed, floor=min_participation)
-    )
+    return _screened(market, levels_that_spend(market, budget, paid=virtual, rank=ironed, floor=min_participation))
 
 
 def paper(market: Market, budget: float) -> Menu:
@@ -94,9 +92,7 @@ def design(market: Market, budget: float, mechanism: str | Mechanism = "optimal"
     elif mechanism in MECHANISMS:
         name, function = mechanism, MECHANISMS[mechanism]
     else:
-        raise InputError(
-            f"contracts.mechanism = {mechanism!r} is unknown. {suggestion(mechanism, MECHANISMS)}"
-        )
+        raise InputError(f"contracts.mechanism = {mechanism!r} is unknown. {suggestion(mechanism, MECHANISMS)}")
     try:
         inspect.signature(function).bind(market, budget, **options)
     except TypeError as error:
@@ -107,7 +103,6 @@ def design(market: Market, budget: float, mechanism: str | Mechanism = "optimal"
     menu = function(market, budget, **options)
     if not isinstance(menu, Menu):
         raise InputError(
-            f"The mechanism {name!r} returned a {type(menu).__name__}. "
-            "Return entire.Menu(participation, reward)."
+            f"The mechanism {name!r} returned a {type(menu).__name__}. Return entire.Menu(participation, reward)."
         )
     return Menu(menu.participation, menu.reward, market=market, budget=budget, mechanism=name)

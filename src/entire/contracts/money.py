@@ -29,7 +29,7 @@ class Terms:
 def exact_price(participation: float, reward: float, rounds: int, decimals: int) -> Fraction:
     """r / (q·T) in minor units. Floats that stand for a simple fraction, as 0.1 does, become it."""
     price = Fraction(reward) / (Fraction(participation) * rounds)
-    unit = 10**decimals
+    unit = Fraction(10**decimals)
     for simple in (price.limit_denominator(10**6) * unit, (price * unit).limit_denominator(10**6)):
         if abs(simple - price * unit) * 10**14 <= simple:
             return simple

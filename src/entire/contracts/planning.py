@@ -115,7 +115,7 @@ def sign_ups(menu: Menu, scale_for: Callable[[SignedItems], float], rng: np.rand
     spend = counts @ distinct[:, 1]
     shown = np.argsort(spend)[[round(quantile * (draws - 1)) for quantile in _QUANTILES]]
     scales = [
-        scale_for(SignedItems(*distinct[signed].T, counts[draw][signed])) if signed.any() else 1.0
+        scale_for(SignedItems(distinct[signed, 0], distinct[signed, 1], counts[draw][signed])) if signed.any() else 1.0
         for draw in shown
         for signed in [(counts[draw] > 0) & (distinct[:, 0] > 0)]
     ]
@@ -149,6 +149,4 @@ def shortfalls(spend: float, availabilities: Sequence[float]) -> list[Shortfall]
 
 
 def _picks(menu: Menu, costs: Array) -> Array:
-    return Offer(menu.participation, menu.reward, menu.market.sensitivity, menu.market.cost_exponent).choose(
-        costs
-    )
+    return Offer(menu.participation, menu.reward, menu.market.sensitivity, menu.market.cost_exponent).choose(costs)

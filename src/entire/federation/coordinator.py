@@ -89,9 +89,7 @@ class Coordinator:
             self._charged += claim if self._plan.private else record.pay
             stop_reason = record.stop_reason
             on_round(number, self._spent, record.metrics)
-        metrics = (
-            self._evaluate(self.server.released) if ledger.fact("metrics") is None else ledger.fact("metrics")
-        )
+        metrics = self._evaluate(self.server.released) if ledger.fact("metrics") is None else ledger.fact("metrics")
         ledger.finish(stop_reason or "completed", _finite(metrics))
         self._fleet.settle(self._earnings(self._attendance.accepted))
 
@@ -124,9 +122,7 @@ class Coordinator:
             terms = self._terms[position]
             seed = self._plan.seeds.seed("local training", number, position)
             earned = terms.earned(int(self._attendance.accepted[position]))
-            yield Invitation(
-                terms.client, earned, Assignment(seed, self.server.aggregator.correction(position))
-            )
+            yield Invitation(terms.client, earned, Assignment(seed, self.server.aggregator.correction(position)))
 
     def _receive(self, reply: Reply, record: RoundRecord, chances: Mapping[int, float]) -> None:
         position = self._positions.get(reply.client, -1)
@@ -178,10 +174,7 @@ class Coordinator:
         return terms.earned(done + 1) - terms.earned(done)
 
     def _earnings(self, updates: Array) -> dict[str, int]:
-        return {
-            terms.client: terms.earned(done)
-            for terms, done in zip(self._terms, updates.tolist(), strict=True)
-        }
+        return {terms.client: terms.earned(done) for terms, done in zip(self._terms, updates.tolist(), strict=True)}
 
 
 def _finite(metrics: Mapping[str, float]) -> dict[str, float]:

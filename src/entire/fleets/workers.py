@@ -43,11 +43,7 @@ class Workers:
         with threadpool_limits(1, "blas"):
             try:
                 torch.set_num_threads(1)
-                if (
-                    self._count > 1
-                    and sys.platform == "linux"
-                    and not multiprocessing.current_process().daemon
-                ):
+                if self._count > 1 and sys.platform == "linux" and not multiprocessing.current_process().daemon:
                     self._fork()
                 torch.set_num_threads(self._count)  # The workers keep one each, and idle during evaluation.
                 yield
@@ -55,16 +51,12 @@ class Workers:
                 self._stop()
                 torch.set_num_threads(threads_before)
 
-    def train(
-        self, weights: Weights, local: LocalTraining, jobs: Iterable[Job], count: int
-    ) -> Iterator[Weights]:
+    def train(self, weights: Weights, local: LocalTraining, jobs: Iterable[Job], count: int) -> Iterator[Weights]:
         """Each of the `count` updates is valid until the next is asked for."""
         lanes = self._count if self._pool else 1
         group_count = min(count, lanes * math.ceil(count / (lanes * self._trainer.group_size)))
         jobs = iter(jobs)
-        groups = (
-            list(itertools.islice(jobs, (count + place) // group_count)) for place in range(group_count)
-        )
+        groups = (list(itertools.islice(jobs, (count + place) // group_count)) for place in range(group_count))
         if self._pool is None:
             for group in groups:
                 yield from self._trainer.train(weights, local, group)

@@ -14,15 +14,9 @@ _BLOCKED_LAYERS = (nn.Conv2d, nn.MaxPool2d, nn.ReLU)
 def blocked_forward(network: Network) -> Callable[[Any], Any] | None:
     """For a `Sequential` that opens with convolutions: run those in oneDNN's layout, with no copies between."""
     model = network.module
-    if (
-        type(model) is not nn.Sequential
-        or network.device.type != "cpu"
-        or any(map(is_hooked, model.modules()))
-    ):
+    if type(model) is not nn.Sequential or network.device.type != "cpu" or any(map(is_hooked, model.modules())):
         return None
-    depth = next(
-        (place for place, layer in enumerate(model) if type(layer) not in _BLOCKED_LAYERS), len(model)
-    )
+    depth = next((place for place, layer in enumerate(model) if type(layer) not in _BLOCKED_LAYERS), len(model))
     if not depth or type(model[0]) is not nn.Conv2d:
         return None
     head, tail = nn.Sequential(*list(model)[:depth]), nn.Sequential(*list(model)[depth:])

@@ -30,9 +30,7 @@ class Layer:
     activation: Activation | None = None
 
 
-_RELU = Activation(
-    Tensor.relu_, lambda gradient, output: torch.ops.aten.threshold_backward(gradient, output, 0)
-)
+_RELU = Activation(Tensor.relu_, lambda gradient, output: torch.ops.aten.threshold_backward(gradient, output, 0))
 _TANH = Activation(Tensor.tanh_, torch.ops.aten.tanh_backward)
 _SIGMOID = Activation(Tensor.sigmoid_, torch.ops.aten.sigmoid_backward)
 _ACTIVATIONS: dict[Any, Activation] = {

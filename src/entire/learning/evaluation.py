@@ -34,9 +34,7 @@ class Evaluator:
         if not isinstance(self.metrics, Mapping) or not all(map(callable, self.metrics.values())):
             raise InputError("metrics must map each name to a function (outputs, targets) -> number.")
         if taken := [name for name in self.metrics if name in _RESERVED]:
-            raise InputError(
-                f"The metric name {taken[0]!r} is a column of metrics.csv already. Choose another."
-            )
+            raise InputError(f"The metric name {taken[0]!r} is a column of metrics.csv already. Choose another.")
         try:
             self(self.network.read())
         except Exception as error:

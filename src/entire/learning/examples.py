@@ -61,9 +61,7 @@ def check_dataset(name: str, dataset: AnyDataset) -> None:
 def batch(dataset: AnyDataset, indices: Array, device: torch.device) -> tuple[Any, Any]:
     if isinstance(dataset, Examples):
         rows = torch.from_numpy(dataset.rows[indices])
-        return dataset.inputs.index_select(0, rows).to(device), dataset.targets.index_select(0, rows).to(
-            device
-        )
+        return dataset.inputs.index_select(0, rows).to(device), dataset.targets.index_select(0, rows).to(device)
     collated = default_collate([dataset[index] for index in indices.tolist()])
     if not isinstance(collated, list | tuple) or len(collated) != 2:
         raise InputError("Each example must be a pair (input, target). For other forms, pass local_train.")

@@ -42,9 +42,7 @@ class Source:
 def load_images(name: str, folder: Path | None) -> Corpus:
     source = SOURCES[name]
     if name != "digits" and folder is not None and not folder.is_dir():
-        raise InputError(
-            f"data.path is {str(folder)!r}, which is no folder. Name the folder with {name}'s files."
-        )
+        raise InputError(f"data.path is {str(folder)!r}, which is no folder. Name the folder with {name}'s files.")
     mean, deviation = (torch.tensor(values)[:, None, None] for values in (source.mean, source.deviation))
     train, test = (
         Examples(
@@ -107,9 +105,7 @@ def _idx(folder: Path, name: str, dimensions: int) -> Array:
 
 def _labelled(place: Path, images: Array, labels: Array) -> Split:
     if len(images) != len(labels) or labels.max() >= _CLASSES:
-        raise _damaged(
-            place, f"it has {len(images):,} images and {len(labels):,} labels, up to {labels.max()}"
-        )
+        raise _damaged(place, f"it has {len(images):,} images and {len(labels):,} labels, up to {labels.max()}")
     return images, labels
 
 
@@ -127,9 +123,7 @@ def _read_cifar(folder: Path) -> tuple[Split, Split]:
         for path, content in files:
             if len(content) != _CIFAR_RECORD * _CIFAR_BATCH:
                 raise _damaged(path, f"it has {len(content):,} bytes, not {_CIFAR_RECORD * _CIFAR_BATCH:,}")
-        records = np.frombuffer(b"".join(content for _, content in files), np.uint8).reshape(
-            -1, _CIFAR_RECORD
-        )
+        records = np.frombuffer(b"".join(content for _, content in files), np.uint8).reshape(-1, _CIFAR_RECORD)
         return _labelled(folder, records[:, 1:].reshape(-1, 3, 32, 32), records[:, 0])
 
     return read(*(f"data_batch_{number}.bin" for number in range(1, 6))), read("test_batch.bin")

@@ -60,9 +60,7 @@ class PlainTrainer:
         self._forward = forward or network.module
         self._network, self._datasets, self._loss, self._own_loop = network, datasets, loss, own_loop
         modules = network.module.modules()
-        self._batch_norms = [
-            module for module in modules if isinstance(module, nn.modules.batchnorm._BatchNorm)
-        ]
+        self._batch_norms = [module for module in modules if isinstance(module, nn.modules.batchnorm._BatchNorm)]
 
     def train(self, weights: Weights, local: LocalTraining, jobs: Sequence[Job]) -> list[Weights]:
         network, updates = self._network, []
@@ -74,15 +72,11 @@ class PlainTrainer:
                 if self._own_loop is None:
                     self._descend(dataset, local, assignment)
                 else:
-                    settings = LocalSettings(
-                        local.epochs, local.batch_size, local.rate(size(dataset)), network.device
-                    )
+                    settings = LocalSettings(local.epochs, local.batch_size, local.rate(size(dataset)), network.device)
                     self._own_loop(network.module, dataset, settings)
             trained = network.read()
             resized = trained.parameters.shape != weights.parameters.shape  # The server will reject it.
-            updates.append(
-                trained if resized else Weights(trained.parameters - weights.parameters, trained.buffers)
-            )
+            updates.append(trained if resized else Weights(trained.parameters - weights.parameters, trained.buffers))
         return updates
 
     def _descend(self, dataset: AnyDataset, local: LocalTraining, assignment: Assignment) -> None:
@@ -96,9 +90,7 @@ class PlainTrainer:
                 indices = order[start : start + local.batch_size]
                 inputs, targets = batch(dataset, indices, network.device)
                 # One example has no batch statistics, so it is normalised by the running ones.
-                paused = (
-                    [norm.eval() for norm in self._batch_norms if norm.training] if len(indices) == 1 else []
-                )
+                paused = [norm.eval() for norm in self._batch_norms if norm.training] if len(indices) == 1 else []
                 torch.autograd.backward(self._loss(self._forward(inputs), targets))
                 for norm in paused:
                     norm.train()

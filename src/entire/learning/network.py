@@ -35,9 +35,7 @@ class Network:
             raise InputError("The model has lazy parameters. Call it once on a batch first.")
         count = sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad)
         if not 0 < count <= MAX_PARAMETERS:
-            raise InputError(
-                f"The model has {count:,} trainable parameters. Give one with 1 to {MAX_PARAMETERS:,}."
-            )
+            raise InputError(f"The model has {count:,} trainable parameters. Give one with 1 to {MAX_PARAMETERS:,}.")
         self.module, self.device = copy.deepcopy(model).to(device), device
         named = dict(self.module.named_parameters())
         self.trainable = {name: parameter for name, parameter in named.items() if parameter.requires_grad}
@@ -48,9 +46,7 @@ class Network:
 
     def read(self) -> Weights:
         parameters = np.concatenate([_array(parameter).ravel() for parameter in self.trainable.values()])
-        return Weights(
-            parameters, {name: _array(self.module.get_buffer(name)).copy() for name in self._buffer_names}
-        )
+        return Weights(parameters, {name: _array(self.module.get_buffer(name)).copy() for name in self._buffer_names})
 
     @torch.no_grad()
     def load(self, weights: Weights) -> None:

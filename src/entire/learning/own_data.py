@@ -52,11 +52,7 @@ def load_table(path: Path, reading: Reading, options: TableOptions, rng: np.rand
     else:
         skipped = {label, client, *(table.column(name, "data.ignore") for name in reading.ignore)}
         listed = {table.column(name, "data.categorical") for name in reading.categorical}
-        kinds = {
-            name: name not in listed and table.is_numeric(name)
-            for name in table.columns
-            if name not in skipped
-        }
+        kinds = {name: name not in listed and table.is_numeric(name) for name in table.columns if name not in skipped}
     if not kinds:
         raise InputError(f"{path} has no column to learn from, besides the label and the client.")
     remedy = "Correct it, list the column in data.categorical or data.ignore, or for empty cells set data.fill_missing"
@@ -110,9 +106,7 @@ def _near_twins(role: str, names: Array | None) -> list[str]:
     seen: dict[str, str] = {}
     for name in sorted(set(() if names is None else names.tolist())):
         if seen.setdefault(name.casefold(), name) != name:
-            return [
-                f"The {role} column has both {seen[name.casefold()]!r} and {name!r}. They count as different."
-            ]
+            return [f"The {role} column has both {seen[name.casefold()]!r} and {name!r}. They count as different."]
     return []
 
 
@@ -145,9 +139,7 @@ def load_arrays(path: Path, reading: Reading, rng: np.random.Generator) -> Corpu
             notes["label"] = {"categories": names.tolist()}
         targets, classes = targets.astype(np.int64), int(targets.max()) + 1
         if classes > MAX_CLASSES:
-            raise InputError(
-                f"{path}: the labels run up to {classes - 1:,}; the limit is {MAX_CLASSES:,} classes."
-            )
+            raise InputError(f"{path}: the labels run up to {classes - 1:,}; the limit is {MAX_CLASSES:,} classes.")
     else:
         targets = targets.astype(np.float32)[:, None]
     if inputs.dtype == np.uint8 and inputs.ndim > 2:
@@ -174,12 +166,8 @@ def _read_npz(path: Path) -> dict[str, Array]:
         with np.load(path, allow_pickle=False) as archive:
             arrays = {name: archive[name] for name in archive.files}
     except (OSError, ValueError, EOFError, TypeError, zipfile.BadZipFile) as error:
-        raise InputError(
-            f"Cannot read {path}: {error}. Save it again with numpy.savez, without objects."
-        ) from error
+        raise InputError(f"Cannot read {path}: {error}. Save it again with numpy.savez, without objects.") from error
     for name, array in arrays.items():
         if array.dtype.kind == "f" and not np.isfinite(array).all():
-            raise InputError(
-                f"{path}: {name!r} is NaN or infinite at {np.argwhere(~np.isfinite(array))[0].tolist()}."
-            )
+            raise InputError(f"{path}: {name!r} is NaN or infinite at {np.argwhere(~np.isfinite(array))[0].tolist()}.")
     return arrays

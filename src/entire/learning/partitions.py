@@ -6,9 +6,7 @@ from entire.arrays import Array
 from entire.errors import InputError
 
 
-def partition(
-    name: str, labels: Array, clients: int, concentration: float, rng: np.random.Generator
-) -> list[Array]:
+def partition(name: str, labels: Array, clients: int, concentration: float, rng: np.random.Generator) -> list[Array]:
     """Each client's rows. `sorted` gives the first client the lowest labels; only `dirichlet` is unequal."""
     if clients > len(labels):
         raise InputError(

@@ -18,9 +18,7 @@ from entire.learning.seeding import seeded
 from entire.learning.stacked import StackedTrainer
 
 
-def choose_trainer(
-    network: Network, datasets: Sequence[AnyDataset], loss: Loss, own_loop: OwnLoop | None
-) -> Trainer:
+def choose_trainer(network: Network, datasets: Sequence[AnyDataset], loss: Loss, own_loop: OwnLoop | None) -> Trainer:
     """It also tries the model on the data, so that a mismatch is found before anything is written."""
     if own_loop is not None:
         return PlainTrainer(network, datasets, loss, own_loop)
@@ -42,9 +40,7 @@ def choose_trainer(
                 if layers:
                     return StackedTrainer(network, layers, tensors)
         if forward := blocked_forward(network):
-            with suppress(
-                RuntimeError, TypeError, AttributeError
-            ):  # oneDNN is absent, or lacks a layer's option.
+            with suppress(RuntimeError, TypeError, AttributeError):  # oneDNN is absent, or lacks a layer's option.
                 _try_one_batch(network, datasets[0], loss, forward)
                 return PlainTrainer(network, datasets, loss, forward=forward)
     return PlainTrainer(network, datasets, loss)
@@ -61,10 +57,5 @@ def _try_one_batch(network: Network, dataset: AnyDataset, loss: Loss, forward: C
 
 def _is_plain_cross_entropy(loss: Loss) -> bool:
     if type(loss) is nn.CrossEntropyLoss:
-        return (
-            loss.weight is None
-            and loss.reduction == "mean"
-            and not loss.label_smoothing
-            and loss.ignore_index < 0
-        )
+        return loss.weight is None and loss.reduction == "mean" and not loss.label_smoothing and loss.ignore_index < 0
     return loss is nn.functional.cross_entropy

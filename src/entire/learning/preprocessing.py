@@ -52,9 +52,7 @@ class Preprocessing(BaseModel):
 def fit(columns: Mapping[str, Array], label: str, targets: Array, is_class: bool) -> Preprocessing:
     if is_class and len(set(targets.tolist())) < 2:
         raise InputError(f"The label column {label!r} has one value only, so there is nothing to learn.")
-    return Preprocessing(
-        features=[_fit(name, cells) for name, cells in columns.items()], label=_fit(label, targets)
-    )
+    return Preprocessing(features=[_fit(name, cells) for name, cells in columns.items()], label=_fit(label, targets))
 
 
 def _fit(column: str, cells: Array) -> Encoding:

@@ -56,9 +56,7 @@ class StackedTrainer:
                 for part, nudge in nudged:
                     part.add_(nudge)
             done = until
-        changes = (
-            torch.cat([part.sub_(start[name]).flatten(1) for name, part in stack.items()], 1).cpu().numpy()
-        )
+        changes = torch.cat([part.sub_(start[name]).flatten(1) for name, part in stack.items()], 1).cpu().numpy()
         return [Weights(changes[place]) for place in np.argsort(order)]
 
     def _step(self, parts: dict[str, Tensor], rows: Tensor, labels: Tensor, pulls: Tensor) -> None:

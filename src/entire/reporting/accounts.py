@@ -43,23 +43,16 @@ def summary_lines(result: Result) -> list[str]:
     lines = [_STOPS[result.stop_reason].format(rounds=counted(result.rounds_completed, "round"))]
     if result.metrics:
         shown = {
-            name: f"{value:.2%}" if name == "accuracy" else number(value)
-            for name, value in result.metrics.items()
+            name: f"{value:.2%}" if name == "accuracy" else number(value) for name, value in result.metrics.items()
         }
-        lines.append(
-            "On the test set: " + ", ".join(f"{name} {value}" for name, value in sorted(shown.items())) + "."
-        )
+        lines.append("On the test set: " + ", ".join(f"{name} {value}" for name, value in sorted(shown.items())) + ".")
     lines.append(
         f"Spent {money(result.spent)} of {money(result.budget, currency)} on {counted(result.updates, 'update')}."
     )
     if result.overspent:
-        lines.append(
-            f"That is {money(result.overspent, currency)} over the budget, which this run was not held to."
-        )
+        lines.append(f"That is {money(result.overspent, currency)} over the budget, which this run was not held to.")
     if result.scale < 1:
-        lines.append(
-            f"Confirmation scaled the signed rewards by {result.scale:.4f} to keep within the budget."
-        )
+        lines.append(f"Confirmation scaled the signed rewards by {result.scale:.4f} to keep within the budget.")
     if result.missed or result.rejected:
         lines.append(
             f"Unpaid: {result.missed:,} missed and {result.rejected:,} rejected, which left "
@@ -123,6 +116,4 @@ def contracts_sheet(statement: Statement) -> Sheet:
         for group in [groups[contracts[index]]]
     ]
     note = f"Showing {len(rows)} of {len(contracts):,} contracts." if len(rows) < len(contracts) else ""
-    return Sheet(
-        "Statement by contract", ["level", "price", "clients", "invited", "delivered", "earned"], rows, note
-    )
+    return Sheet("Statement by contract", ["level", "price", "clients", "invited", "delivered", "earned"], rows, note)

@@ -4,7 +4,7 @@ import io
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from numpy.typing import ArrayLike
 
@@ -46,7 +46,7 @@ def render(chart: Chart, file_format: str = "svg") -> bytes:
     from matplotlib.figure import Figure
     from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
-    style = {"text.parse_math": False, "svg.hashsalt": "entire", "svg.fonttype": "none", "font.size": 10}
+    style: Any = {"text.parse_math": False, "svg.hashsalt": "entire", "svg.fonttype": "none", "font.size": 10}
     with matplotlib.rc_context(style):
         labels = [visible(series.label) for series in chart.series if series.label]
         across = max(1, min(5, 56 // (max(map(len, labels), default=0) + 7)))
@@ -84,11 +84,7 @@ def render(chart: Chart, file_format: str = "svg") -> bytes:
         axes.grid(color="#e5e5e5")
         axes.spines[["top", "right"]].set_visible(False)
         if handles:
-            figure.legend(
-                handles, labels, loc="lower center", ncols=across, frameon=False, fontsize=9, borderaxespad=0
-            )
+            figure.legend(handles, labels, loc="lower center", ncols=across, frameon=False, fontsize=9, borderaxespad=0)
         file = io.BytesIO()
-        figure.savefig(
-            file, format=file_format, dpi=160, metadata={"Date": None} if file_format == "svg" else None
-        )
+        figure.savefig(file, format=file_format, dpi=160, metadata={"Date": None} if file_format == "svg" else None)
     return file.getvalue()

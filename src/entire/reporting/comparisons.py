@@ -59,9 +59,7 @@ class Group:
 
 
 def score_of(trials: Sequence[Trial]) -> str:
-    return next(
-        (name for name in ("accuracy", "loss") if any(name in t.values for t in trials)), "variance_factor"
-    )
+    return next((name for name in ("accuracy", "loss") if any(name in t.values for t in trials)), "variance_factor")
 
 
 def _by_settings(trials: Sequence[Trial]) -> dict[tuple[str, ...], list[Trial]]:
@@ -80,9 +78,7 @@ def summarise(trials: Sequence[Trial]) -> list[Group]:
     for labels, own in by_settings.items():
         baseline = baselines.setdefault(labels[:-1], own)
         scores, theirs = _by_seed(own, score), _by_seed(baseline, score)
-        differences = [
-            scores[seed] - theirs[seed] for seed in scores if seed in theirs and baseline is not own
-        ]
+        differences = [scores[seed] - theirs[seed] for seed in scores if seed in theirs and baseline is not own]
         done = [trial for trial in own if trial.error is None]
         groups.append(
             Group(
@@ -115,7 +111,7 @@ def comparison_sheet(trials: Sequence[Trial], title: str = "Comparison") -> Shee
     trained = any("spent" in trial.values for trial in trials)
     rows = []
     for group in groups:
-        means = {name: interval and interval.mean for name, interval in group.means.items()}
+        means = {name: interval.mean for name, interval in group.means.items() if interval}
         variance = number(means.get("variance_factor") or (math.inf if group.runs else None))
         audit = {True: "passed", False: "FAILED", None: "–"}[group.audit_passed]
         troubles = {"failed": group.failed, "stopped early": group.stopped_early}
@@ -136,9 +132,7 @@ def comparison_sheet(trials: Sequence[Trial], title: str = "Comparison") -> Shee
         rows.append([*group.settings.values(), *cells])
     names = [name.rpartition(".")[2] for name in axes]
     if not trained:
-        return Sheet(
-            title, [*names, "variance factor", "expected spend", "cohort", "audit"], rows, "", len(axes)
-        )
+        return Sheet(title, [*names, "variance factor", "expected spend", "cohort", "audit"], rows, "", len(axes))
     note = "Means over seeds, with 95% intervals. V is the variance factor."
     if axes:
         note += f" The difference is paired by seed, against {axes[-1]} = {trials[0].labels[axes[-1]]}."
@@ -159,9 +153,7 @@ def failure_lines(trials: Sequence[Trial]) -> list[str]:
     for trial in trials:
         if trial.error:
             failed[", ".join(trial.labels.values()), trial.error].append(str(trial.seed))
-    return [
-        f"Failed ({labels}; seed {', '.join(seeds)}): {error}" for (labels, error), seeds in failed.items()
-    ]
+    return [f"Failed ({labels}; seed {', '.join(seeds)}): {error}" for (labels, error), seeds in failed.items()]
 
 
 def tidy_csv(trials: Sequence[Trial]) -> bytes:
@@ -173,9 +165,7 @@ def tidy_csv(trials: Sequence[Trial]) -> bytes:
         | {"audit_passed": trial.audit_passed, "stop_reason": trial.stop_reason, "error": trial.error}
         for trial in trials
     ]
-    return csv_bytes(
-        rows, list(dict.fromkeys(name for row in sorted(rows, key=len, reverse=True) for name in row))
-    )
+    return csv_bytes(rows, list(dict.fromkeys(name for row in sorted(rows, key=len, reverse=True) for name in row)))
 
 
 def curve_charts(trials: Sequence[Trial], name: str, title: str) -> list[Chart]:

@@ -27,9 +27,7 @@ def menu_charts(menus: Mapping[str, Menu], prefix: str = "menu") -> list[Chart]:
             for shown in [spread(len(menu.reward), 300)]
         ]
         wide = any(menu.market.costs[-1] > 100 * menu.market.costs[0] for menu in menus.values())
-        charts.append(
-            Chart(f"{prefix}-{field}", title, "client's cost for the run", label, series, log_x=wide)
-        )
+        charts.append(Chart(f"{prefix}-{field}", title, "client's cost for the run", label, series, log_x=wide))
     return charts
 
 

@@ -79,24 +79,20 @@ def menu_sheet(menu: Menu, rounds: int, epsilons: Mapping[float, float]) -> Shee
     ]
     note = (
         f"Expected spend {number(menu.expected_spend)} of {number(menu.budget)}. "
-        f"Variance factor {number(menu.variance_factor)}. Cost and reward are for the whole run; price is for one round."
+        f"Variance factor {number(menu.variance_factor)}. Cost and reward are for the run, price for one round."
     )
     if not menu.participation.all():
-        note += f" {percent(menu.market.shares[menu.participation == 0].sum())} of clients stay out, so the model is biased."
+        note += f" {percent(menu.market.shares[menu.participation == 0].sum())} stay out, which biases the model."
     if types > _MOST_ROWS:
         note += f" Showing {_MOST_ROWS} of {types:,} types."
-    title = (
-        f"Menu: {menu.mechanism}, for {counted(menu.market.clients, 'client')} and {counted(rounds, 'round')}"
-    )
+    title = f"Menu: {menu.mechanism}, for {counted(menu.market.clients, 'client')} and {counted(rounds, 'round')}"
     return Sheet(title, headers, rows, note)
 
 
 def audit_lines(audit: Audit) -> list[str]:
     words = {True: "yes", False: "NO", None: "does not apply"}
     checks = "; ".join(f"{meaning}: {words[getattr(audit, check)]}" for check, meaning in _CHECKS.items())
-    worst = sorted(audit.violations, key=lambda violation: (violation.cost is not None, -violation.size))[
-        :_MOST_ROWS
-    ]
+    worst = sorted(audit.violations, key=lambda violation: (violation.cost is not None, -violation.size))[:_MOST_ROWS]
     more = len(audit.violations) - len(worst)
     return [
         f"Audit {'passed' if audit.passed else 'FAILED'} ({checks}).",
@@ -123,9 +119,7 @@ def picks_sheet(menu: Menu, items: Menu, picks: Array) -> Sheet:
         signed = [number(items.participation[pick]), number(items.reward[pick])]
         choice = ["stays out", "–", "–"] if pick < 0 else [f"item {pick + 1}", *signed]
         rows.append([number(market.costs[index]), percent(market.shares[index]), *choice])
-    title = (
-        f"Who picks what, among {counted(market.clients, 'client')} with a budget of {number(menu.budget)}"
-    )
+    title = f"Who picks what, among {counted(market.clients, 'client')} with a budget of {number(menu.budget)}"
     return Sheet(title, ["cost", "share", "picks", "level", "reward"], rows)
 
 

@@ -35,9 +35,7 @@ def plan_lines(plan: Plan) -> list[str]:
     if plan.least_budget is not None:
         step = 10 ** (math.floor(math.log10(plan.least_budget)) - 3)
         enough = math.ceil(plan.least_budget / step - 1e-4) * step
-        lines.append(
-            f"The least budget for a variance factor of {plan.wanted_variance_factor:g} is {number(enough)}."
-        )
+        lines.append(f"The least budget for a variance factor of {plan.wanted_variance_factor:g} is {number(enough)}.")
     lines.append(
         f"Nine in ten random sign-ups promise between {low} and {high} (median {middle}), and "
         f"{percent(plan.sign_ups.chance_over_budget)} promise more than the budget."
@@ -79,15 +77,11 @@ def plan_chart(plan: Plan, pooled: list[float]) -> Chart:
 
 
 def estimate_sheet(estimate: Estimate, column: str) -> Sheet:
-    rows = [
-        [number(cost), percent(share)] for cost, share in zip(estimate.costs, estimate.shares, strict=True)
-    ]
+    rows = [[number(cost), percent(share)] for cost, share in zip(estimate.costs, estimate.shares, strict=True)]
     note = (
         f"Against an unlimited menu, {counted(len(rows), 'item')} raise the variance factor by "
         f"{estimate.loss:.2%}. A new client is dearer than any seen with probability {estimate.chance_dearer:.2g}."
     )
     if estimate.left_out:
         note += f" The dearest {percent(estimate.left_out)} are left out, so the model will lack their data."
-    return Sheet(
-        f"Types from {counted(estimate.observations, 'cost')} in {column!r}", ["cost", "share"], rows, note
-    )
+    return Sheet(f"Types from {counted(estimate.observations, 'cost')} in {column!r}", ["cost", "share"], rows, note)

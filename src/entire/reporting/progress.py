@@ -17,9 +17,7 @@ def progress_bar(title: str, total: int, done: int = 0, *, shown: bool) -> Itera
     columns = (TextColumn(title), MofNCompleteColumn(), BarColumn(20), TimeRemainingColumn())
     note_column = TextColumn("{task.description}", markup=False)
     live, drawn = shown and console.is_terminal, time.monotonic()
-    bar = Progress(
-        *columns, note_column, console=console, auto_refresh=False, transient=True, redirect_stdout=False
-    )
+    bar = Progress(*columns, note_column, console=console, auto_refresh=False, transient=True, redirect_stdout=False)
     with bar if live else nullcontext():
         task = bar.add_task("", total=total, completed=done)
 
@@ -30,8 +28,6 @@ def progress_bar(title: str, total: int, done: int = 0, *, shown: bool) -> Itera
                 drawn = time.monotonic()
                 bar.update(task, completed=done, description=note, refresh=live)
                 if not live:
-                    console.print(
-                        f"{title} {done}/{total} {note}", markup=False, highlight=False, soft_wrap=True
-                    )
+                    console.print(f"{title} {done}/{total} {note}", markup=False, highlight=False, soft_wrap=True)
 
         yield advance

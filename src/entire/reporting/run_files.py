@@ -36,9 +36,7 @@ def write_run_files(folder: Path, ledger: Ledger, result: Result) -> None:
     settings, statement = ledger.fact("settings"), result.statement
     menu, items, epsilons = read_menus(ledger)
     checked = audit(menu, on_offer=items, min_participation=settings["contracts"]["min_participation"])
-    score = next(
-        (name for name in ("accuracy", *result.metrics) if name in result.metrics and name != "loss"), "loss"
-    )
+    score = next((name for name in ("accuracy", *result.metrics) if name in result.metrics and name != "loss"), "loss")
     cards = [
         Card(
             f"Test {score}" if result.metrics else "Test accuracy",

@@ -61,7 +61,11 @@ def _cards(trials: Sequence[Trial]) -> list[Card]:
             interval_text(interval, score),
             ", ".join(best.settings.values()),
         ),
-        Card("It spent", number(spend and spend.mean), f"of a budget of {number(budget and budget.mean)}"),
+        Card(
+            "It spent",
+            number(spend.mean if spend else None),
+            f"of a budget of {number(budget.mean if budget else None)}",
+        ),
         Card(
             "Audit",
             f"{failing} failed" if failing else "All passed",

@@ -29,9 +29,7 @@ _KEYWORDS = {
     "seed": "seed",
     "privacy": "privacy",
     **{name: f"training.{name}" for name in TrainingSection.model_fields},
-    **{
-        name: f"contracts.{name}" for name in ("budget_rule", "overrun_risk", "currency", "currency_decimals")
-    },
+    **{name: f"contracts.{name}" for name in ("budget_rule", "overrun_risk", "currency", "currency_decimals")},
     **{name: f"population.{name}" for name in ("availability", "outage_rounds")},
 }
 
@@ -76,9 +74,7 @@ def train(
         check_dataset(f"datasets[{name!r}]", dataset)
     if test is not None:
         check_dataset("test", test)
-    true_costs = {
-        name: positive_number(f"costs[{name!r}]", cost) for name, cost in _by_name("costs", costs).items()
-    }
+    true_costs = {name: positive_number(f"costs[{name!r}]", cost) for name, cost in _by_name("costs", costs).items()}
     simulation = Simulation(
         origin="python",
         model=model,
@@ -91,11 +87,7 @@ def train(
     )
     offering = None if resuming else make_offering(config, menu, menu, progress=progress)
     result = simulation.run(config, folder, offering, progress=progress)
-    diverged = (
-        [f"The model diverged in round {result.rounds_completed}."]
-        if result.stop_reason == "diverged"
-        else []
-    )
+    diverged = [f"The model diverged in round {result.rounds_completed}."] if result.stop_reason == "diverged" else []
     for warning in (*result.warnings, *diverged):
         warnings.warn(warning, stacklevel=2)
     return result
@@ -111,16 +103,12 @@ def _config(menu: Menu, settings: Mapping[str, Any]) -> Config:
         changes["population.availability"] = _by_name("availability", availability)
     if "device" in settings:
         changes["training.device"] = str(settings["device"])
-    return build_config(
-        {"contracts": {"budget": menu.budget, "mechanism": menu.mechanism}}, Path.cwd(), changes
-    )
+    return build_config({"contracts": {"budget": menu.budget, "mechanism": menu.mechanism}}, Path.cwd(), changes)
 
 
 def _by_name(argument: str, given: Mapping[Any, Any]) -> dict[str, Any]:
     if not isinstance(given, Mapping) or not 0 < len(given) <= MAX_SIMULATED_CLIENTS:
-        raise InputError(
-            f"{argument} must be a dict by client name, with 1 to {MAX_SIMULATED_CLIENTS:,} entries."
-        )
+        raise InputError(f"{argument} must be a dict by client name, with 1 to {MAX_SIMULATED_CLIENTS:,} entries.")
     by_name = {str(name): given[name] for name in sorted(given, key=str)}
     if len(by_name) < len(given):
         raise InputError(f"Two clients in {argument} have the same name as text. Rename one.")
@@ -132,6 +120,4 @@ def _refuse_other_menu(menu: Menu, folder: Path) -> None:
         stored = read_menus(ledger)[0]
     offered, given = (np.append(one.participation, one.reward) for one in (stored, menu))
     if offered.shape != given.shape or not np.allclose(offered, given, rtol=1e-9, atol=0):
-        raise InputError(
-            f"The run in {folder} was signed on another menu. Pass that one, or start a new run."
-        )
+        raise InputError(f"The run in {folder} was signed on another menu. Pass that one, or start a new run.")

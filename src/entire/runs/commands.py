@@ -23,9 +23,7 @@ def run(
     device_named(config.training.device)
     config, simulation = build_simulation(config)
     offering = make_offering(config, *configured_menu(config), progress=progress)
-    return simulation.run(
-        config, out, offering, progress=progress, report=report, on_start=lambda: on_start(offering)
-    )
+    return simulation.run(config, out, offering, progress=progress, report=report, on_start=lambda: on_start(offering))
 
 
 def resume(config: Config, out: Path, *, progress: bool = False) -> Result:

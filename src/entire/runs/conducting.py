@@ -130,6 +130,6 @@ def _secret(out: Path) -> Randomness:
         key = b""
     if len(key) != 32:
         raise StorageError(
-            f"{out / SECRET} is missing or damaged, and a private run cannot go on without it. Restore it from a backup."
+            f"{out / SECRET} is missing or damaged, and a private run needs it to go on. Restore it from a backup."
         )
     return Randomness(key)

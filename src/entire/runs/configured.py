@@ -44,14 +44,12 @@ def build_simulation(config: Config) -> tuple[Config, Simulation]:
         config = changed(config, {"market.clients": len(datasets)})
     metrics: dict[str, Metric] = {}
     if corpus.classes is None:
-        metrics["rmse"] = lambda outputs, targets: (
-            corpus.target_scale * (outputs - targets).square().mean().sqrt()
-        )
+        metrics["rmse"] = lambda outputs, targets: corpus.target_scale * (outputs - targets).square().mean().sqrt()
     return config, Simulation(
         origin="command",
         model=build_model(config, corpus),
         datasets=datasets,
-        costs=_true_costs(config, datasets),
+        costs=_population_costs(config, datasets) * config.population.cost_factor,
         test=corpus.test,
         loss=nn.functional.cross_entropy if corpus.classes else _squared_error,
         metrics=metrics,
@@ -98,7 +96,7 @@ def _own_corpus(config: Config, path: Path) -> Corpus:
             "data.file names your own data, and data.name or data.path a built-in set. Keep one of the two."
         )
     given = None if data.preprocessing is None else config.locate(data.preprocessing)
-    reading = Reading(**{key: getattr(data, key) for key in _TABLE_KEYS} | {"preprocessing": given})
+    reading = Reading(**data.model_dump(include=set(_TABLE_KEYS) - {"preprocessing"}), preprocessing=given)
     if path.suffix.lower() == ".npz":
         corpus = load_arrays(path, reading, rng)
         if config.model.name in MODELS and not corpus.train.inputs.is_floating_point():
@@ -138,9 +136,7 @@ def _labels(examples: Examples) -> Array:
 def build_model(config: Config, corpus: Corpus) -> nn.Module:
     name = config.model.name
     if ":" not in name and name not in MODELS:
-        raise InputError(
-            f"model.name = {name!r} is unknown. {suggestion(name, [*MODELS, 'my_module:make_model'])}"
-        )
+        raise InputError(f"model.name = {name!r} is unknown. {suggestion(name, [*MODELS, 'my_module:make_model'])}")
     make = MODELS.get(name) or load_plugin("model.name", name, config.folder)
     spec = ModelSpec(tuple(corpus.train.inputs.shape[1:]), corpus.classes or 1)
     with seeded(Randomness.from_seed(config.seed).seed("model"), torch.device("cpu")):
@@ -158,20 +154,17 @@ def build_model(config: Config, corpus: Corpus) -> nn.Module:
 
 def _squared_error(outputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
     if outputs.shape != targets.shape:
-        raise InputError(
-            f"The model gives outputs of shape {tuple(outputs.shape)}. Regression needs (examples, 1)."
-        )
+        raise InputError(f"The model gives outputs of shape {tuple(outputs.shape)}. Regression needs (examples, 1).")
     return nn.functional.mse_loss(outputs, targets)
 
 
-def _true_costs(config: Config, datasets: dict[str, Examples]) -> Array:
+def _population_costs(config: Config, datasets: dict[str, Examples]) -> Array:
     population, market, clients = config.population, config.build_market(), len(datasets)
     if population.costs is not None:
-        costs = per_client("population.costs", population.costs, list(datasets)) * config.cost_unit
-        return costs * population.cost_factor
+        return per_client("population.costs", population.costs, list(datasets)) * config.cost_unit
     rng = _generator(config, "types")
     if population.types == "sampled":
-        return rng.choice(market.costs, clients, p=market.shares) * population.cost_factor
+        return np.asarray(rng.choice(market.costs, clients, p=market.shares))
     counts = np.floor(market.shares * clients + 1e-9).astype(int)
     remainders = market.shares * clients - counts
     # Equal remainders are drawn by lot, or a small federation would hold the cheapest types alone.
@@ -180,4 +173,4 @@ def _true_costs(config: Config, datasets: dict[str, Examples]) -> Array:
         ranks = np.argsort(np.argsort([_labels(own).mean() for own in datasets.values()], kind="stable"))
     else:
         ranks = rng.permutation(clients)
-    return np.repeat(market.costs, counts)[ranks] * population.cost_factor
+    return np.asarray(np.repeat(market.costs, counts)[ranks])

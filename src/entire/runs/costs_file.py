@@ -28,8 +28,6 @@ def _only_candidate(table: Table) -> str:
     numeric = [name for name in columns if table.is_numeric(name)]
     candidates = [name for name in named if name in numeric or header_key(name) == "cost"] or numeric or named
     if len(candidates) != 1:
-        problem = (
-            f"Several columns of {table.path} could" if candidates else f"No column of {table.path} seems to"
-        )
+        problem = f"Several columns of {table.path} could" if candidates else f"No column of {table.path} seems to"
         raise InputError(f"{problem} hold the costs. Name one with --column: {candidates or table.columns}.")
     return candidates[0]

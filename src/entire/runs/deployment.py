@@ -99,8 +99,6 @@ def _honest_offering(config: Config) -> Offering:
     offering = make_offering(config, menu, items, progress=True)
     if not offering.audit.passed:
         raise InputError(
-            " ".join(
-                [*audit_lines(offering.audit)[:4], 'Real clients are offered no such menu. Use "optimal".']
-            )
+            " ".join([*audit_lines(offering.audit)[:4], 'Real clients are offered no such menu. Use "optimal".'])
         )
     return offering

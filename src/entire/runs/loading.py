@@ -49,9 +49,7 @@ def changed(config: Config, changes: Mapping[str, Any]) -> Config:
 def parse_assignment(assignment: str) -> tuple[str, Any]:
     key, equals, text = assignment.partition("=")
     if not equals or not key.strip():
-        raise InputError(
-            f"{assignment!r} is no setting. Write section.key=value, such as contracts.budget=50."
-        )
+        raise InputError(f"{assignment!r} is no setting. Write section.key=value, such as contracts.budget=50.")
     return key.strip(), parse_value(text)
 
 
@@ -67,9 +65,7 @@ def parse_value(text: str) -> Any:
 def _read(path: Path) -> dict[str, Any]:
     try:
         if path.stat().st_size > MAX_CONFIG_BYTES:
-            raise InputError(
-                f"{path} is larger than the limit of {MAX_CONFIG_BYTES // 10**6} MB for a configuration."
-            )
+            raise InputError(f"{path} is larger than the limit of {MAX_CONFIG_BYTES // 10**6} MB for a configuration.")
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise InputError(

@@ -62,13 +62,9 @@ def read_menu(path: Path, options: TableOptions) -> MenuFile:
     table = read_table(path, options)
     level_column, levels = _required(table, "participation", "level", "participation_level", "q")
     total_column, totals = _required(table, "reward", "total", "total_reward", "r")
-    table.require(
-        level_column, (levels >= 0) & (levels <= 1), "is no level. Give a share of the rounds, from 0 to 1"
-    )
+    table.require(level_column, (levels >= 0) & (levels <= 1), "is no level. Give a share of the rounds, from 0 to 1")
     table.require(total_column, totals >= 0, "is negative. Give the reward for the whole run")
-    table.require(
-        total_column, (levels > 0) | (totals == 0), "is a reward for level 0. Pay is for work: make it 0"
-    )
+    table.require(total_column, (levels > 0) | (totals == 0), "is a reward for level 0. Pay is for work: make it 0")
 
     costs = rounds = inconsistency = None
     if column := table.find(["cost"]):
@@ -85,9 +81,7 @@ def read_menu(path: Path, options: TableOptions) -> MenuFile:
         prices = table.numbers(column)
         implied = np.divide(totals, prices * rounds, out=np.zeros(len(prices)), where=prices > 0)
         agrees = np.abs(implied - levels) <= _SAVED_DIGITS
-        levels = np.where(
-            agrees, np.minimum(implied, 1), levels
-        )  # The two amounts of money are what was agreed.
+        levels = np.where(agrees, np.minimum(implied, 1), levels)  # The two amounts of money are what was agreed.
         try:
             table.require(column, agrees, "is not reward / (participation × rounds). Correct one of them")
         except InputError as error:

@@ -15,9 +15,7 @@ _COST_RISES = (0.1, 0.25)
 _AVAILABILITIES = (0.9, 0.75, 0.5)
 
 
-def make_plan(
-    config: Config, budgets: Sequence[float] | None, wanted_variance: float | None
-) -> planning.Plan:
+def make_plan(config: Config, budgets: Sequence[float] | None, wanted_variance: float | None) -> planning.Plan:
     menu, design, budget = configured_menu(config)[0], designer(config), config.contracts.budget
     market = menu.market
     lowest = max(SMALLEST, market.full_budget * config.contracts.min_participation**market.cost_exponent)

@@ -44,11 +44,7 @@ def refuse_what_voids_privacy(config: Config) -> None:
             'independently. Remove the key, or set it to "independent".'
         )
     if training.aggregator not in (None, "unbiased"):
-        why = (
-            "divides by who took part"
-            if training.aggregator == "average"
-            else "reuses updates in later rounds"
-        )
+        why = "divides by who took part" if training.aggregator == "average" else "reuses updates in later rounds"
         raise InputError(
             f'training.aggregator = "{training.aggregator}" voids [privacy]: it {why}, which the accounting '
             'does not cover. Remove the key, or set it to "unbiased".'
@@ -59,9 +55,7 @@ def refuse_what_voids_privacy(config: Config) -> None:
             "that record. Remove the key."
         )
     if training.max_update_norm is not None:
-        raise InputError(
-            "training.max_update_norm and privacy.clip both bound the norm. Keep privacy.clip alone."
-        )
+        raise InputError("training.max_update_norm and privacy.clip both bound the norm. Keep privacy.clip alone.")
 
 
 def resolve(config: Config, signed: Signed, out: Path) -> tuple[TrainingSection, list[str]]:
@@ -76,7 +70,7 @@ def resolve(config: Config, signed: Signed, out: Path) -> tuple[TrainingSection,
         "schedule": schedule(config),
         "aggregator": aggregator,
         "server_optimiser": optimiser,
-        "server_learning_rate": _server_rate(optimiser, signed.cohort, training.rounds),
+        "server_learning_rate": _server_rate(optimiser, signed, training.rounds),
         "server_momentum": 0.3 if tuned else 0.0,
         "server_decay": 1.0 if tuned else 0.0,
         "evaluate_every": math.ceil(training.rounds / 20),
@@ -94,12 +88,12 @@ def _local_rate(config: Config, signed: Signed, optimiser: str) -> float:
     return _LOCAL_TRAVEL / signed.mean_steps if optimiser != "sgd" else _PAPER_RATE / 3
 
 
-def _server_rate(optimiser: str, cohort: float, rounds: int) -> float:
-    """A small cohort refreshes what the server knows slowly, so the model must move slowly too."""
+def _server_rate(optimiser: str, signed: Signed, rounds: int) -> float:
+    """A small cohort refreshes what the server knows slowly, unless it is most of a small federation."""
     if optimiser == "sgd":
         return 1.0
-    by_rounds = min(2, math.sqrt(_REFERENCE_ROUNDS / rounds))
-    return _SERVER_RATE[optimiser] * cohort / (cohort + _HALF_RATE_COHORT) * by_rounds
+    freshness = max(signed.cohort / (signed.cohort + _HALF_RATE_COHORT), 0.9 * signed.cohort / signed.clients)
+    return _SERVER_RATE[optimiser] * freshness * min(2, math.sqrt(_REFERENCE_ROUNDS / rounds))
 
 
 def _aggregator(config: Config, signed: Signed, out: Path) -> tuple[str, list[str]]:
@@ -110,16 +104,12 @@ def _aggregator(config: Config, signed: Signed, out: Path) -> tuple[str, list[st
             'local_train. Use "memory", or remove the key.'
         )
     stateful = "memory" if signed.own_loop else "drift"
-    wanted = training.aggregator or (
-        stateful if training.recipe == "tuned" and not config.privacy else "unbiased"
-    )
+    wanted = training.aggregator or (stateful if training.recipe == "tuned" and not config.privacy else "unbiased")
     if wanted not in STATEFUL:
         return wanted, []
     # A round's updates pass through the database's log, so the largest cohorts need their space twice.
     needed = (signed.clients + min(signed.clients, 2 * signed.cohort) + 10) * signed.model_bytes
-    free = shutil.disk_usage(
-        next(place for place in (out.resolve(), *out.resolve().parents) if place.exists())
-    ).free
+    free = shutil.disk_usage(next(place for place in (out.resolve(), *out.resolve().parents) if place.exists())).free
     if needed <= min(0.9 * free, training.max_state_gb * 1e9):
         return wanted, []
     problem = (

@@ -63,9 +63,7 @@ class Simulation:
 
         network = Network(self.model, device)
         initial = network.read()
-        workers = Workers(
-            choose_trainer(network, datasets, self.loss, self.own_loop), initial.parameters, count
-        )
+        workers = Workers(choose_trainer(network, datasets, self.loss, self.own_loop), initial.parameters, count)
         network.load(initial)  # Trying the model out may have moved its buffers.
         fleet = SimulatedFleet(
             Population(names, self.costs, [size(dataset) for dataset in datasets], self.own_loop is not None),
@@ -76,9 +74,7 @@ class Simulation:
             origin=self.origin,
             network=network,
             evaluator=Evaluator(network, self.test, self.loss, self.metrics),
-            fingerprint=fingerprint(
-                [*self.datasets.items(), *([] if self.test is None else [("", self.test)])]
-            ),
+            fingerprint=fingerprint([*self.datasets.items(), *([] if self.test is None else [("", self.test)])]),
             preprocessing=self.preprocessing,
             warnings=self.warnings,
         )

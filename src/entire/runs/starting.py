@@ -113,9 +113,7 @@ def _confirmed_privacy(config: Config, offering: Offering, signup: SignUp) -> di
     }
 
 
-def _sign_up_warnings(
-    config: Config, signup: SignUp, signed: recipes.Signed, asked: int, planned: int
-) -> list[str]:
+def _sign_up_warnings(config: Config, signup: SignUp, signed: recipes.Signed, asked: int, planned: int) -> list[str]:
     warnings = []
     if asked != planned:
         warnings.append(f"The menu was designed for {planned:,} clients, but {asked:,} were asked.")
@@ -125,7 +123,5 @@ def _sign_up_warnings(
             "be invited. Raise contracts.budget."
         )
     if any(terms.reward * 10**config.contracts.currency_decimals < 10 for terms in signup.terms):
-        warnings.append(
-            "Some rewards are under ten coins, so rounding eats them. Raise contracts.currency_decimals."
-        )
+        warnings.append("Some rewards are under ten coins, so rounding eats them. Raise contracts.currency_decimals.")
     return warnings

@@ -28,9 +28,7 @@ def config_to_resume(out: Path, origin: str, asked: Mapping[str, Any]) -> Config
     """The stored settings. `asked` holds those that the caller gave, which must agree or be movable."""
     with open_ledger(out) as ledger:
         if ledger.fact("origin") != origin:
-            raise InputError(
-                "This run was started " + _HOW_TO_RESUME[ledger.fact("origin")].format(out=str(out))
-            )
+            raise InputError("This run was started " + _HOW_TO_RESUME[ledger.fact("origin")].format(out=str(out)))
         stored = dict(dotted(ledger.fact("settings")))
         for key, value in asked.items():
             if key not in MOVABLE and value is not None and stored.get(key) != value:

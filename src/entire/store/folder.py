@@ -22,9 +22,7 @@ def storage_errors(place: Path, remedy: str = "Free some space or fix the permis
     try:
         yield
     except (OSError, sqlite3.OperationalError) as error:
-        raise StorageError(
-            f"Cannot write to {place}: {error}. The disk may be full or read-only. {remedy}"
-        ) from error
+        raise StorageError(f"Cannot write to {place}: {error}. The disk may be full or read-only. {remedy}") from error
 
 
 def write_whole(path: Path, content: bytes | str, *, mode: int = 0o666) -> None:
@@ -66,9 +64,7 @@ def refuse_if_used(folder: Path) -> None:
         )
     for name in (MODEL, METRICS, STATEMENT, REPORT):
         if (folder / name).exists():
-            raise InputError(
-                f"{folder} already holds a {name}, which a run would overwrite. Name another folder."
-            )
+            raise InputError(f"{folder} already holds a {name}, which a run would overwrite. Name another folder.")
 
 
 @contextmanager

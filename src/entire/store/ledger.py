@@ -109,10 +109,7 @@ class Ledger:
             self.connection.executemany(
                 "UPDATE invitations SET outcome = ?, reason = ?, pay = ? "
                 "WHERE round = ? AND attempt = ? AND position = ?",
-                [
-                    (*outcome, number, record.attempt, position)
-                    for position, outcome in record.outcomes.items()
-                ],
+                [(*outcome, number, record.attempt, position) for position, outcome in record.outcomes.items()],
             )
             self.connection.executemany(
                 "INSERT INTO refusals VALUES (?, ?, ?)", [(number, *refusal) for refusal in record.refusals]
@@ -131,9 +128,7 @@ class Ledger:
             self.connection.execute("PRAGMA journal_mode = DELETE")
 
 
-def create_ledger(
-    folder: Path, facts: Mapping[str, Any], terms: Sequence[Terms], state: Mapping[str, Array]
-) -> None:
+def create_ledger(folder: Path, facts: Mapping[str, Any], terms: Sequence[Terms], state: Mapping[str, Array]) -> None:
     """The ledger appears under its name complete, or not at all."""
     partial = folder / f".{LEDGER}.partial"
     with storage_errors(folder, "No run was started. Free some space and start again."):
@@ -170,9 +165,7 @@ def create_ledger(
 def open_ledger(folder: Path, *, write: bool = False) -> Iterator[Ledger]:
     """A reader sees one consistent moment, even while the run goes on. A writer must hold the lock."""
     if not has_run(folder):
-        raise InputError(
-            f"{folder} holds no run: it has no {LEDGER}. Check the name, or start one with `entire run`."
-        )
+        raise InputError(f"{folder} holds no run: it has no {LEDGER}. Check the name, or start one with `entire run`.")
     path = folder / LEDGER
     try:
         with closing(sqlite3.connect(path)) as connection:
@@ -194,9 +187,7 @@ def open_ledger(folder: Path, *, write: bool = False) -> Iterator[Ledger]:
 
 def _check_format(connection: sqlite3.Connection, path: Path) -> None:
     if connection.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
-        raise StorageError(
-            f"{path} is not one of entire's ledgers. Check the folder's name, or restore a backup."
-        )
+        raise StorageError(f"{path} is not one of entire's ledgers. Check the folder's name, or restore a backup.")
     version = connection.execute("PRAGMA user_version").fetchone()[0]
     if version > FORMAT_VERSION:
         raise StorageError(

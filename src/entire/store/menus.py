@@ -30,7 +30,5 @@ def menu_fact(menu: Menu, items: Menu, epsilons: Mapping[float, float]) -> dict[
 def read_menus(ledger: Ledger) -> tuple[Menu, Menu | None, dict[float, float]]:
     """The menu by type, a menu file's rows if one was offered, and the ε that was shown for each level."""
     fact = ledger.fact("menu")
-    menu = Menu(
-        *fact["by_type"], market=Market(**fact["market"]), budget=fact["budget"], mechanism=fact["mechanism"]
-    )
+    menu = Menu(*fact["by_type"], market=Market(**fact["market"]), budget=fact["budget"], mechanism=fact["mechanism"])
     return menu, fact["on_offer"] and Menu(*fact["on_offer"]), dict(fact["epsilons"])

@@ -72,9 +72,7 @@ def read_result(ledger: Ledger) -> Result:
 def read_history(ledger: Ledger) -> list[dict[str, Any]]:
     """One row a round: its cohort, the spend so far, and the metrics if it was evaluated."""
     decimals = ledger.fact("settings")["contracts"]["currency_decimals"]
-    query = (
-        "SELECT round, invited, accepted, sum(pay) OVER (ORDER BY round), metrics FROM rounds ORDER BY round"
-    )
+    query = "SELECT round, invited, accepted, sum(pay) OVER (ORDER BY round), metrics FROM rounds ORDER BY round"
     return [
         {"round": number, "invited": invited, "accepted": accepted, "spent": amount(spent, decimals)}
         | json.loads(metrics)

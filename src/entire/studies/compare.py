@@ -18,9 +18,7 @@ def compare(config: Config, axes: Axes, seeds: int, runner: Runner, *, train: bo
     parts = [Part("Comparison", sheets=[comparison_sheet(trials)]), _menus(cells)]
     if charts := learning_charts(trials, "learning"):
         parts.append(Part("Training", [BAND_NOTE], charts))
-    write_study(
-        runner.out, "Comparison", trials, parts, config.model_dump(mode="json", exclude={"federation"})
-    )
+    write_study(runner.out, "Comparison", trials, parts, config.model_dump(mode="json", exclude={"federation"}))
     return trials
 
 
@@ -36,6 +34,4 @@ def _menus(cells: list[Cell]) -> Part:
             menus[label] = menu
         if len(menus) == _MOST_MENUS:
             break
-    return Part(
-        "Menus", [f"Up to {_MOST_MENUS} different menus; equal ones are drawn once."], menu_charts(menus)
-    )
+    return Part("Menus", [f"Up to {_MOST_MENUS} different menus; equal ones are drawn once."], menu_charts(menus))

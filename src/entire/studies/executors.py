@@ -60,9 +60,7 @@ def run_on_cluster(cells: Sequence[Cell], address: str) -> Iterator[tuple[Cell, 
     except (OSError, ValueError) as error:
         raise InputError(f"No Dask scheduler answers at {address}: {error}. Check the address.") from error
     with client:
-        for file in {
-            file for cell in cells for file in plugin_files(cell.config) if file.parent == cell.config.folder
-        }:
+        for file in {file for cell in cells for file in plugin_files(cell.config) if file.parent == cell.config.folder}:
             client.upload_file(str(file), load=False)
         futures = {client.submit(_run_alone, cell, pure=False): cell for cell in cells}
         for future in dask.as_completed(list(futures), loop=client.loop):

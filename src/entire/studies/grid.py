@@ -54,15 +54,11 @@ def make_grid(config: Config, axes: Axes, seeds: int, *, train: bool = True) -> 
     seeds = seeds if train else 1
     count = seeds * math.prod(map(len, axes.values()))
     if not 1 <= count <= MAX_CELLS:
-        raise InputError(
-            f"The grid has {count:,} runs. Give --seeds and --vary that make 1 to {MAX_CELLS:,}."
-        )
+        raise InputError(f"The grid has {count:,} runs. Give --seeds and --vary that make 1 to {MAX_CELLS:,}.")
     cells, digests = [], _FileDigests()
     for labels in itertools.product(*axes.values()):
         changes = {
-            key: value
-            for name, label in zip(axes, labels, strict=True)
-            for key, value in axes[name][label].items()
+            key: value for name, label in zip(axes, labels, strict=True) for key, value in axes[name][label].items()
         }
         for seed in range(config.seed, config.seed + seeds):
             # Cells run side by side, so each takes one core.

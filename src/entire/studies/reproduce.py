@@ -108,9 +108,7 @@ class Reproduction:
 
 
 def _figure2(config: Config) -> Part:
-    menus = {
-        name: design(config.build_market(), config.contracts.budget, name) for name in ("paper", "complete")
-    }
+    menus = {name: design(config.build_market(), config.contracts.budget, name) for name in ("paper", "complete")}
     return Part(
         "Figure 2: the contracts",
         charts=[*menu_charts(menus, "figure2"), utility_chart(menus["paper"], "figure2-utility")],
@@ -119,19 +117,11 @@ def _figure2(config: Config) -> Part:
 
 
 def _table1(config: Config) -> Part:
-    cases = [(alpha, 100) for alpha in _TABLE_SENSITIVITIES if alpha != 1] + [
-        (1, budget) for budget in _TABLE_BUDGETS
-    ]
+    cases = [(alpha, 100) for alpha in _TABLE_SENSITIVITIES if alpha != 1] + [(1, budget) for budget in _TABLE_BUDGETS]
     rows = []
     for sensitivity, budget in cases:
         menu = design(changed(config, {"market.sensitivity": sensitivity}).build_market(), budget, "paper")
-        regime = (
-            "full"
-            if menu.participation.min() == 1
-            else "frozen"
-            if menu.participation.max() == 1
-            else "scarce"
-        )
+        regime = "full" if menu.participation.min() == 1 else "frozen" if menu.participation.max() == 1 else "scarce"
         shown = [
             sensitivity,
             budget,

@@ -1,7 +1,7 @@
 """Run the cells that a study's folder still lacks."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,28 +24,23 @@ class Runner:
     def run(self, cells: Sequence[Cell]) -> list[Trial]:
         """Each finished cell is saved at once. A failed one is not, so the next start tries it again."""
         if has_run(self.out):
-            raise InputError(
-                f"{self.out} holds a run, whose report a study would overwrite. Name another folder."
-            )
+            raise InputError(f"{self.out} holds a run, whose report a study would overwrite. Name another folder.")
         with locked(self.out):
             outcomes = {cell.key: saved for cell in cells if (saved := self._saved(cell))}
             distinct = {cell.key: cell for cell in cells}
             missing = [cell for key, cell in distinct.items() if key not in outcomes]
-            if not any(cell.train for cell in missing):
-                finished = ((cell, run_cell(cell)) for cell in missing)
-            else:
-                finished = iter(
-                    run_on_cluster(missing, self.scheduler)
-                    if self.scheduler
-                    else run_here(missing, self.jobs)
-                )
             with progress_bar("Run", len(distinct), len(outcomes), shown=self.progress) as advance:
-                for cell, outcome in finished:
+                for cell, outcome in self._execute(missing):
                     outcomes[cell.key] = outcome
                     if "error" not in outcome:
                         write_whole(self._path(cell), json.dumps(outcome))
                     advance(", ".join(cell.labels.values()))
         return [Trial(cell.labels, cell.config.seed, **outcomes[cell.key]) for cell in cells]
+
+    def _execute(self, cells: Sequence[Cell]) -> Iterator[tuple[Cell, Outcome]]:
+        if not any(cell.train for cell in cells):
+            return ((cell, run_cell(cell)) for cell in cells)
+        return run_on_cluster(cells, self.scheduler) if self.scheduler else run_here(cells, self.jobs)
 
     def _path(self, cell: Cell) -> Path:
         return self.out / "cells" / f"{cell.key}.json"

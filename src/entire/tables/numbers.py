@@ -51,9 +51,7 @@ def readings(cells: "pd.Series[str]") -> Readings:
     by_mark = {}
     for point, group in (".,", ",."):
         valid = text.str.fullmatch(_pattern(point, group)).to_numpy(bool)
-        bare = (
-            text[valid].str.replace(f"[{group}{_SPACES}'\u2019]|^[+]", "", regex=True).str.replace(",", ".")
-        )
+        bare = text[valid].str.replace(f"[{group}{_SPACES}'\u2019]|^[+]", "", regex=True).str.replace(",", ".")
         values = np.full(len(text), np.nan)
         values[valid] = bare.astype("float64[pyarrow]").to_numpy(float)
         by_mark[point] = np.where(np.isfinite(values), values / factor, np.nan)

@@ -58,9 +58,7 @@ def check_file(path: Path) -> None:
 
 
 def _sheet(path: Path, options: TableOptions) -> pd.DataFrame:
-    sheets = pd.read_excel(
-        path, sheet_name=None, header=None, dtype=object, na_filter=False, engine="openpyxl"
-    )
+    sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=object, na_filter=False, engine="openpyxl")
     filled = [name for name, sheet in sheets.items() if not sheet.empty]
     if options.sheet in filled or (options.sheet is None and len(filled) == 1):
         return sheets[options.sheet or filled[0]]
@@ -128,9 +126,7 @@ def _under_header(path: Path, grid: pd.DataFrame, options: TableOptions) -> pd.D
     for number, row in body.tail(2).iterrows():
         first = next(cell for cell in as_text(row) if cell)
         if _SUMMARY_ROW.fullmatch(first) and (body.map(str) == first).to_numpy().sum() <= 1:
-            raise InputError(
-                f"{path}, row {number}, starts with {first!r}: it looks like a summary. Remove it."
-            )
+            raise InputError(f"{path}, row {number}, starts with {first!r}: it looks like a summary. Remove it.")
     return body[list(kept)].set_axis(list(kept.values()), axis=1)
 
 
@@ -146,6 +142,8 @@ def _header_row(path: Path, grid: pd.DataFrame, options: TableOptions) -> int:
     above = first_record - 1
     if above > index and wide[above] and sample.index[above] > sample.index[above - 1] + 1:
         index = above
+    elif index == first_record > 0 and counts[above] > 1:
+        index = above  # A header that is narrower than its rows, which the caller reports.
     counted = [str(place) for place in range(max(2, numeric[index].sum()))]  # As data frames name columns.
     if numeric[index].any() and cells[index][numeric[index]].tolist() != counted:
         raise InputError(

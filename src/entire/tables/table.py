@@ -30,9 +30,7 @@ class Table:
     With `point_is_usual`, a lone 1.250 is read as one and a quarter.
     """
 
-    def __init__(
-        self, path: Path, frame: pd.DataFrame, options: TableOptions, *, point_is_usual: bool
-    ) -> None:
+    def __init__(self, path: Path, frame: pd.DataFrame, options: TableOptions, *, point_is_usual: bool) -> None:
         self.path, self.options = path, options
         self._frame, self._point_is_usual = frame, point_is_usual
         self.columns: list[str] = list(frame.columns)
@@ -104,9 +102,7 @@ class Table:
         with_point = found.by_mark["."][found.ambiguous] < found.by_mark[","][found.ambiguous]
         if self._point_is_usual and not found.currencies and with_point.all():
             return "."
-        neighbours = [
-            _readings(self._frame[other].head(1000)) for other in self.columns if self.is_numeric(other)
-        ]
+        neighbours = [_readings(self._frame[other].head(1000)) for other in self.columns if self.is_numeric(other)]
         marks = [mark for mark in ".," if any(other.needs(mark).any() for other in neighbours)]
         if len(marks) != 1:
             self.require(

@@ -58,9 +58,7 @@ def _discreet(
             return Message(handle(message.content, context.node_config), reply_to=message)
         except Exception:
             _log.exception("entire could not handle %s", message.metadata.message_type)
-            return Message(
-                Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, "See the node's own log."), reply_to=message
-            )
+            return Message(Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, "See the node's own log."), reply_to=message)
 
     return handler
 
@@ -110,9 +108,7 @@ class _Client:
         network = Network(self.model(), device_named(str(config.get("device", "cpu"))))
         parameters = wire.arrays_of(content, "parameters")
         if {name: array.shape for name, array in parameters.items()} != network.shapes:
-            raise InputError(
-                "This node's model has other parameters than the server's. Use the same model on both."
-            )
+            raise InputError("This node's model has other parameters than the server's. Use the same model on both.")
         network.load_frozen(wire.arrays_of(content, "frozen"))
         weights = Weights(
             np.concatenate([parameters[name].ravel() for name in network.shapes]),
@@ -135,12 +131,9 @@ def _pick(menu: wire.MenuOffer, config: NodeConfig) -> int:
     basis = menu.basis
     cost = positive_number("cost_per_round", config["cost_per_round"]) * basis.rounds
     most = config.get("max_epsilon")
-    allowed = np.array(
-        [most is None or (epsilon is not None and epsilon <= most) for epsilon in menu.epsilon]
-    )
+    allowed = np.array([most is None or (epsilon is not None and epsilon <= most) for epsilon in menu.epsilon])
     tastes = (
-        positive_number(name, config.get(name, getattr(basis, name)))
-        for name in ("sensitivity", "cost_exponent")
+        positive_number(name, config.get(name, getattr(basis, name))) for name in ("sensitivity", "cost_exponent")
     )
     offer = Offer(np.array(menu.participation) * allowed, np.array(menu.reward) * allowed, *tastes)
     return int(offer.choose(np.array([cost]))[0])

@@ -37,9 +37,7 @@ class Rules:
 
 
 class FlowerFleet:
-    def __init__(
-        self, grid: Grid, rules: Rules, shapes: Shapes, frozen: Callable[[], Mapping[str, Array]]
-    ) -> None:
+    def __init__(self, grid: Grid, rules: Rules, shapes: Shapes, frozen: Callable[[], Mapping[str, Array]]) -> None:
         self._grid, self._rules, self._shapes, self._frozen = grid, rules, shapes, frozen
         self._terms: dict[str, wire.Confirmed] = {}
         self._greeted: set[str] = set()
@@ -49,9 +47,7 @@ class FlowerFleet:
         nodes = self._wait(lambda online: len(self._admitted(online)) >= rules.nodes, rules.signup_seconds)
         admitted = self._admitted(nodes)
         if len(admitted) < len(nodes):
-            _log.warning(
-                "Ignoring %d nodes whose keys were not registered with a name.", len(nodes) - len(admitted)
-            )
+            _log.warning("Ignoring %d nodes whose keys were not registered with a name.", len(nodes) - len(admitted))
         if not admitted:
             raise InputError(
                 f"No registered node came within federation.signup_seconds = {rules.signup_seconds:g} "
@@ -129,17 +125,13 @@ class FlowerFleet:
     def settle(self, earned: Mapping[str, int]) -> None:
         self._tell(
             {
-                client: wire.Notice(
-                    event="settled", terms=self._terms.get(client), earned=self._amount(units)
-                )
+                client: wire.Notice(event="settled", terms=self._terms.get(client), earned=self._amount(units))
                 for client, units in earned.items()
             }
         )
 
     def _admitted(self, nodes: dict[str, Node]) -> dict[str, Node]:
-        return {
-            client: node for client, node in nodes.items() if node.name or self._rules.allow_unauthenticated
-        }
+        return {client: node for client, node in nodes.items() if node.name or self._rules.allow_unauthenticated}
 
     def _wait(self, enough: Callable[[dict[str, Node]], bool], seconds: float) -> dict[str, Node]:
         end = time.monotonic() + seconds
@@ -150,9 +142,7 @@ class FlowerFleet:
     def _tell(self, notices: Mapping[str, wire.Notice]) -> None:
         online = online_nodes(self._grid)
         outgoing = (
-            (client, online[client], wire.pack(notice))
-            for client, notice in notices.items()
-            if client in online
+            (client, online[client], wire.pack(notice)) for client, notice in notices.items() if client in online
         )
         for _ in self._exchange(f"query.{wire.NOTICE}", outgoing, self._rules.reply_seconds):
             pass
@@ -168,25 +158,21 @@ class FlowerFleet:
         )
         notice = wire.Notice(event="invited", terms=terms, earned=earned, round=current.number)
         correction = {} if work.correction is None else {"all": work.correction}
-        content = wire.pack(
-            wire.Task(notice=notice, local=current.local, seed=work.seed), correction=correction
-        )
+        content = wire.pack(wire.Task(notice=notice, local=current.local, seed=work.seed), correction=correction)
         content.update(model.array_records)
         return content
 
     def _push(self, kind: str, node: Node, content: RecordDict, seconds: float) -> list[str]:
         """The message lives no longer than its deadline, so that a node that comes back skips stale work."""
         return [
-            pushed
-            for pushed in self._grid.push_messages([Message(content, node.node_id, kind, ttl=seconds)])
-            if pushed
+            pushed for pushed in self._grid.push_messages([Message(content, node.node_id, kind, ttl=seconds)]) if pushed
         ]
 
     def _exchange(
         self, kind: str, outgoing: Iterable[tuple[str, Node, RecordDict]], seconds: float
     ) -> Iterator[tuple[str, RecordDict | Failure]]:
         """Messages go out and come in one at a time, so memory does not grow with the cohort."""
-        waiting = {}
+        waiting: dict[str, tuple[str, Node]] = {}
         for client, node, content in outgoing:
             waiting |= dict.fromkeys(self._push(kind, node, content, seconds), (client, node))
         end = time.monotonic() + seconds

@@ -1,0 +1,47 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := -m pip install --quiet --constraint constraints.txt
+# DATA=folder holds mnist/, fashion-mnist/ and cifar-10/. Without it they are downloaded once.
+DATA_FLAG := $(if $(DATA),--data $(DATA))
+
+.PHONY: demo test lint federation drills bench experiments
+
+demo: .venv/core
+	@mkdir -p runs && out=$$(mktemp -d runs/demo-XXXX) && \
+	$(BIN)/entire run --set market.clients=20 --set contracts.budget=40 --out $$out && $(BIN)/entire statement $$out
+
+test: .venv/dev
+	$(BIN)/pytest -q -n 2 --dist worksteal
+
+lint: .venv/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+federation: .venv/dev
+	$(BIN)/python examples/local_federation.py
+
+drills: .venv/dev
+	$(BIN)/python benchmarks/drills.py
+
+bench: .venv/dev .venv-pfl/ready
+	$(BIN)/python benchmarks/speed.py --pfl .venv-pfl/bin/python $(DATA_FLAG)
+	$(BIN)/python benchmarks/scale.py
+
+experiments: .venv/dev
+	for name in accuracy markets privacy; do $(BIN)/python benchmarks/experiments.py $$name $(DATA_FLAG) || exit; done
+
+.venv/core: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python $(PIP) --editable .
+	touch $@
+
+.venv/dev: .venv/core
+	$(BIN)/python $(PIP) --editable '.[dev]'
+	touch $@
+
+.venv-pfl/ready: constraints.txt
+	$(PYTHON) -m venv .venv-pfl
+	.venv-pfl/bin/python -m pip install --quiet $$(grep '^torch==' constraints.txt) pfl==0.6.0
+	touch $@

@@ -1,0 +1,65 @@
+"""The app that `entire init --flower` writes, with faults to order, and Flower's FedAvg beside it."""
+
+import json
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+from app import load_examples, main, make_model
+from flwr.app import Array, ArrayRecord, Message, MetricRecord, RecordDict
+from flwr.clientapp import ClientApp
+from flwr.serverapp import ServerApp
+from flwr.serverapp.strategy import FedAvg
+
+import entire.flower
+
+
+def faults(message, context, call_next):
+    """A node's setting `fault_3="nan"` spoils its reply to round 3."""
+    if message.metadata.message_type != "train.entire":
+        return call_next(message, context)
+    number = json.loads(message.content["body"]["json"])["notice"]["round"]
+    fault, reply = context.node_config.get(f"fault_{number}"), call_next(message, context)
+    if fault == "slow":
+        time.sleep(message.metadata.ttl)
+    elif fault == "raise":
+        raise RuntimeError("a drill")
+    elif fault:
+        spoilt = np.full(10, np.nan) if fault == "nan" else np.zeros(11)
+        reply.content["changes"]["3.bias"] = Array(spoilt.astype(np.float32))
+    return reply
+
+
+client = ClientApp(mods=[faults])
+entire.flower.add_handlers(client, model=make_model, data=lambda node: load_examples(node["data"]))
+
+
+@client.train()
+def train_for_fedavg(message, context):
+    model, dataset = make_model(), load_examples(context.node_config["data"])
+    model.load_state_dict(message.content["arrays"].to_torch_state_dict())
+    for _ in range(2):
+        for rows in torch.randperm(len(dataset)).split(30):
+            model.zero_grad()
+            torch.nn.functional.cross_entropy(model(dataset[rows][0]), dataset[rows][1]).backward()
+            for parameter in model.parameters():
+                parameter.data -= 0.01 * parameter.grad
+    content = {"arrays": ArrayRecord(model.state_dict()), "metrics": MetricRecord({"num-examples": len(dataset)})}
+    return Message(RecordDict(content), reply_to=message)
+
+
+server = ServerApp()
+
+
+@server.main()
+def either(grid, context):
+    out = Path(context.run_config["out"])
+    if out.name != "fedavg":
+        main(grid, context)
+        return
+    ends = []
+    FedAvg(fraction_evaluate=0, min_available_nodes=3).start(
+        grid, ArrayRecord(make_model().state_dict()), num_rounds=8, evaluate_fn=lambda *_: ends.append(time.monotonic())
+    )
+    out.write_text(json.dumps(np.diff(ends).tolist()))

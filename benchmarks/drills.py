@@ -1,0 +1,235 @@
+"""Fault drills on a real Flower deployment on loopback. Each checks the books and prints one row."""
+
+import argparse
+import contextlib
+import json
+import os
+import shutil
+import sqlite3
+import statistics
+import sys
+import tempfile
+import time
+import tracemalloc
+from pathlib import Path
+
+import psutil
+
+import entire
+from measure import HERE, header, row
+
+sys.path.append(str(HERE.parent / "examples"))
+from local_federation import OFFLINE, LocalFederation, wait_until, write_digits
+
+NAMES = ["north", "east", "south"]
+PRICE, DEADLINE = 2, 40
+
+
+class Drill(LocalFederation):
+    """Three nodes, all invited to every round, and a budget with nothing to spare."""
+
+    def begin(self, rounds, **faults):
+        self.out, self.rounds, self.faults = self.folder / "run", rounds, faults
+        self.data = write_digits(self.folder, NAMES)
+        shutil.copy(HERE / "drill_app.py", self.app)
+        project = self.app / "pyproject.toml"
+        project.write_text(project.read_text().replace('"app:', '"drill_app:'))
+        (self.app / "entire.toml").write_text(
+            f'market = {{ clients = 3, costs = [{PRICE}], costs_per = "round" }}\n'
+            f"contracts.budget = {3 * PRICE * rounds}\ntraining.rounds = {rounds}\nfederation.round_seconds = {DEADLINE}\n"
+        )
+        self.start_link()
+        for name in NAMES:
+            self.make_key(name)
+            self.launch(name)
+        self.run_id = self.submit(out=str(self.out))
+
+    def launch(self, name):
+        self.start_node(name, cost_per_round=PRICE, data=self.data.get(name, ""), **self.faults.get(name, {}))
+
+    def query(self, sql):
+        with contextlib.closing(sqlite3.connect(self.out / "ledger.sqlite")) as ledger:
+            return ledger.execute(sql).fetchall()
+
+    def midway(self, number):
+        """Wait until a node works on this round, and return what is committed by then."""
+        wait_until(
+            lambda: number in [notice.get("round") for notice in self.receipts("north")], f"round {number}", pause=0.02
+        )
+        return self.query("SELECT * FROM invitations WHERE outcome = 'accepted'")
+
+    def check(self, committed=()):
+        """The promises that every drill must keep. Returns what went unpaid, by (name, round)."""
+        self.finish(self.run_id)
+        statement = entire.statement(self.out)
+        assert statement.finished and statement.rounds_completed == self.rounds
+        assert sum(account.earned for account in statement.clients) == statement.spent <= statement.budget
+        assert set(committed) <= set(self.query("SELECT * FROM invitations WHERE outcome = 'accepted'"))
+        assert len(statement.clients) == 3
+        for position, account in enumerate(statement.clients):
+            paid = [
+                number for (number,) in self.query(f"SELECT round FROM invitations WHERE position = {position} AND pay")
+            ]
+            receipts = self.receipts(account.name)
+            assert len(paid) == len(set(paid)) == account.delivered == account.earned / PRICE
+            assert set(paid) <= {notice.get("round") for notice in receipts}
+            assert float(receipts[-1]["earned"]) == account.earned
+        self.summary = f"{self.rounds} rounds; paid {statement.spent.normalize():f} of {statement.budget.normalize():f}"
+        unpaid = self.query("SELECT position, round, outcome, reason FROM invitations WHERE outcome != 'accepted'")
+        return {(statement.clients[position].name, number): (outcome, why) for position, number, outcome, why in unpaid}
+
+
+def bad_nodes(drill):
+    drill.begin(6, east={"fault_2": "slow"}, south={"fault_4": "raise", "fault_5": "shape"}, north={"fault_5": "nan"})
+    drill.make_key("stranger", register=False)
+    drill.launch("stranger")
+    unpaid = drill.check()
+    expected = {
+        "a node slower than the deadline": (("east", 2), "missed"),
+        "a handler that raises": (("south", 4), "missed"),
+        "a reply with NaN": (("north", 5), "rejected"),
+        "a reply of the wrong shape": (("south", 5), "rejected"),
+    }
+    assert {key: outcome for key, (outcome, _) in unpaid.items()} == dict(expected.values()), unpaid
+    for name, (key, _) in expected.items():
+        row(name, f"{unpaid[key][0]} ({unpaid[key][1]}), unpaid", drill.summary)
+    assert not drill.receipts("stranger")
+    assert drill.processes["stranger"].poll()
+    row("an unregistered key", "turned away by the SuperLink, and never offered the menu", drill.summary)
+
+
+def killed_node(drill):
+    drill.begin(14)
+    committed = drill.midway(2)
+    drill.kill("north")
+    killed, heard = time.monotonic(), len(drill.receipts("north"))
+
+    def rejoined():
+        if "north" not in drill.processes or drill.processes["north"].poll() is not None:
+            drill.launch("north")
+        return len(drill.receipts("north")) > heard
+
+    wait_until(rejoined, "the node to rejoin", pause=5)
+    away, unpaid = time.monotonic() - killed, drill.check(committed)
+    assert {name for name, _ in unpaid} == {"north"}
+    assert ("north", drill.rounds) not in unpaid
+    row(
+        "a node killed with SIGKILL",
+        f"missed {len(unpaid)} rounds unpaid; back under its key after {away:.0f} s",
+        drill.summary,
+    )
+
+
+def killed_server_app(drill):
+    drill.begin(5)
+    committed = drill.midway(3)
+    (server,) = (one for one in drill.processes["link"].children(True) if "flwr-serverapp" in " ".join(one.cmdline()))
+    server.kill()
+    drill.run_id = drill.submit(out=str(drill.out))
+    unpaid = drill.check(committed)
+    assert unpaid == {(name, 3): ("void", None) for name in NAMES}, unpaid
+    row("the ServerApp killed mid-round", "started again, it voided round 3 and repeated it", drill.summary)
+
+
+def killed_link(drill):
+    drill.begin(5)
+    committed = drill.midway(3)
+    orphans = drill.processes["link"].children(recursive=True)
+    drill.processes["link"].kill()
+    drill.processes["link"].wait()
+    for orphan in psutil.wait_procs(orphans, timeout=20)[1]:
+        orphan.kill()
+    drill.start_link()
+    drill.run_id = drill.submit(out=str(drill.out))
+    unpaid = drill.check(committed)
+    assert unpaid == {(name, 3): ("void", None) for name in NAMES}, unpaid
+    row("the SuperLink killed mid-round", "restarted with the run, it voided round 3 and repeated it", drill.summary)
+
+
+def overhead(drill):
+    drill.begin(8)
+    assert not drill.check()
+    ours = statistics.median(seconds for (seconds,) in drill.query("SELECT seconds FROM rounds WHERE round > 1"))
+    drill.finish(drill.submit(out=str(drill.folder / "fedavg")))
+    theirs = statistics.median(json.loads((drill.folder / "fedavg").read_text())[1:])
+    row(
+        "a round beside Flower's FedAvg",
+        f"median {ours:.1f} s against {theirs:.1f} s: {ours / theirs:.2f} times",
+        drill.summary,
+    )
+
+
+def memory(drill):
+    """Too many nodes for real processes: a grid in this process makes each reply when it is pulled."""
+    from cryptography.hazmat.primitives.asymmetric import ec
+    from flwr.app import Message
+    from flwr.proto.node_pb2 import NodeInfo
+    from flwr.supercore.primitives.asymmetric import public_key_to_bytes
+    from flwr.supercore.task_identity import TaskIdentity
+    from torch import nn
+
+    import entire.flower
+    from entire.fleets.flower import wire
+
+    model = nn.Linear(1000, 1000)
+    changes = {name: tensor.numpy() for name, tensor in model.state_dict().items()}
+    TaskIdentity.run_id = TaskIdentity.node_id = TaskIdentity.task_id = 1
+
+    class Grid:
+        def __init__(self, count):
+            keys = (public_key_to_bytes(ec.generate_private_key(ec.SECP384R1()).public_key()) for _ in range(count))
+            self.nodes, self.sent = [NodeInfo(node_id=n, public_key=key, name="n") for n, key in enumerate(keys, 2)], []
+
+        def get_nodes(self):
+            return self.nodes
+
+        def push_messages(self, messages):
+            messages[0].content = wire.pack(None)
+            messages[0].metadata.__dict__["_message_id"] = str(len(self.sent))
+            self.sent.append(messages[0])
+            return [messages[0].metadata.message_id]
+
+        def pull_messages(self, ids):
+            return [
+                Message(wire.pack(wire.Choice(item=0, examples=1), changes=changes), reply_to=self.sent[int(ids[0])])
+            ]
+
+    peaks = {}
+    for count in (2, 20, 200):  # The first run pays for the imports.
+        config = drill.folder / "entire.toml"
+        config.write_text(
+            f"market = {{ clients = {count}, costs = [1] }}\ncontracts.budget = {count}\ntraining.rounds = 1"
+        )
+        tracemalloc.start()
+        assert entire.flower.serve(Grid(count), model, config=config, out=drill.folder / str(count)).updates == count
+        peaks[count] = tracemalloc.get_traced_memory()[1] / 1e6
+        tracemalloc.stop()
+    row(
+        "server heap with 4 MB replies",
+        f"{peaks[20]:.0f} MB for 20 nodes, {peaks[200]:.0f} MB for 200",
+        "in one process",
+    )
+
+
+def main():
+    drills = {
+        drill.__name__: drill for drill in (bad_nodes, killed_node, killed_server_app, killed_link, overhead, memory)
+    }
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", action="append", choices=drills)
+    names = parser.parse_args().only or drills
+    os.environ.update(OFFLINE)
+    header("drill", "what happened", "the run")
+    for name in names:
+        folder = Path(tempfile.mkdtemp(prefix=f"{name}-"))
+        with Drill(folder) as drill:
+            try:
+                drills[name](drill)
+            except Exception as error:
+                error.add_note(f"The logs are in {folder}.")
+                raise
+        shutil.rmtree(folder)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,71 @@
+import itertools
+
+import numpy as np
+import pytest
+
+from entire.aggregation.aggregators import AGGREGATORS
+from entire.aggregation.schedules import Schedule, systematic
+from entire.randomness import Randomness
+
+LEVELS, SHARES = np.array([0.15, 0.5, 0.15, 0.9]), np.array([0.1, 0.2, 0.3, 0.4])
+EARLIER, UPDATES = np.random.default_rng(0).normal(size=(2, 4, 3))
+
+
+def subsets(members, chances):
+    for taken in itertools.product([False, True], repeat=len(members)):
+        mask = np.array(taken, dtype=bool)
+        yield members[mask], np.prod(np.where(mask, chances[members], 1 - chances[members]))
+
+
+def cohorts(schedule):
+    """Every cohort, with its exact probability."""
+    if schedule == "independent":
+        yield from subsets(np.arange(4), LEVELS)
+        return
+    for order in map(np.array, ([0, 2, 1, 3], [2, 0, 1, 3])):
+        edges = np.unique([0, 1, *np.cumsum(LEVELS[order]) % 1])
+        for low, high in itertools.pairwise(edges):
+            yield systematic(LEVELS, order, (low + high) / 2), (high - low) / 2
+
+
+def expected_step(name, schedule, availability):
+    expected, total = 0, 0
+    for invited, chance in cohorts(schedule):
+        for delivered, luck in subsets(invited, availability):
+            aggregator = AGGREGATORS[name](SHARES, np.zeros(3), {})
+            for client in (0, 1, 3):
+                aggregator.add(client, EARLIER[client], 0.5)
+            aggregator.finish()
+            aggregator.forget(1)
+            for client in delivered:
+                aggregator.add(client, UPDATES[client], LEVELS[client] * availability[client])
+            expected, total = expected + chance * luck * aggregator.finish(), total + chance * luck
+    assert total == pytest.approx(1)
+    return expected
+
+
+@pytest.mark.parametrize("availability", [np.ones(4), np.array([0.3, 1, 0.8, 0.5])])
+@pytest.mark.parametrize("schedule", ["independent", "systematic"])
+@pytest.mark.parametrize("name", AGGREGATORS)
+def test_the_expected_step_is_that_of_full_participation_except_for_average(name, schedule, availability):
+    error = np.abs(expected_step(name, schedule, availability) - SHARES @ UPDATES).max()
+    assert error > 0.05 if name == "average" else error < 1e-12
+
+
+def test_drift_corrections_cancel_over_the_federation():
+    aggregator = AGGREGATORS["drift"](SHARES, np.zeros(3), {})
+    for client in (0, 2):
+        aggregator.add(client, EARLIER[client], 0.5)
+    aggregator.finish()
+    corrections = np.array([aggregator.correction(client) for client in range(4)])
+    assert SHARES @ corrections == pytest.approx(0, abs=1e-12)
+    assert corrections[0] == pytest.approx(0.1 * EARLIER[0] + 0.3 * EARLIER[2] - EARLIER[0])
+
+
+@pytest.mark.parametrize("name", ["independent", "systematic"])
+def test_schedules_invite_at_the_signed_rates_with_no_memory(name):
+    schedule = Schedule(name, LEVELS, np.ones(4), Randomness.from_seed(1))
+    invited = np.array([np.isin(range(4), schedule.invite(number)) for number in range(8000)])
+    assert invited.mean(axis=0) == pytest.approx(LEVELS, abs=0.02)
+    assert (invited[1:] & invited[:-1]).mean(axis=0) == pytest.approx(LEVELS**2, abs=0.02)
+    assert set(invited.sum(axis=1)) == ({1, 2} if name == "systematic" else {0, 1, 2, 3, 4})

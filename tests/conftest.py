@@ -1,0 +1,46 @@
+import json
+import os
+import sys
+from dataclasses import dataclass
+
+import pytest
+from hypothesis import settings
+
+from local_federation import OFFLINE
+
+os.environ.update(OFFLINE)
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@dataclass
+class Finished:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.out, self.err
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """Call the command in this process, in an empty folder. Keywords become --set, with __ for the dot."""
+    from entire.cli import main
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+    def call(*arguments, **changes):
+        flags = [part for key, value in changes.items() for part in ("--set", f"{key.replace('__', '.')}={value}")]
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as ended:
+            main([*map(str, arguments), *flags])
+        return Finished(ended.value.code, *capsys.readouterr())
+
+    yield call
+    for name, module in list(sys.modules.items()):
+        if str(vars(module).get("__file__", "")).startswith(str(tmp_path)):
+            del sys.modules[name]

@@ -1,0 +1,54 @@
+import runpy
+from dataclasses import replace
+
+import psutil
+import torch
+from safetensors.torch import load_file
+
+import entire
+from entire.fleets.flower.nodes import fingerprint
+from entire.store.ledger import open_ledger
+from local_federation import LocalFederation, write_digits
+
+
+def books(folder):
+    with open_ledger(folder) as ledger:
+        assert ledger.fact("settings")["training"]["aggregator"] == "drift"
+        return ledger.connection.execute("SELECT * FROM invitations").fetchall()
+
+
+def test_real_nodes_give_the_simulators_invitations_statement_and_model(tmp_path):
+    costs = {"north": 1, "east": 2, "south": 5}
+    with LocalFederation(tmp_path) as federation:
+        data = write_digits(tmp_path, [*costs, "test"])
+        federation.start_link()
+        keys = {name: federation.make_key(name) for name in costs}
+        for name, cost in costs.items():
+            federation.start_node(name, cost_per_round=cost, data=data[name])
+        federation.finish(federation.submit(out=str(tmp_path / "real"), test=data["test"]))
+        family = [member for process in federation.processes.values() for member in (process, *process.children(True))]
+        sockets = [socket for process in federation.processes.values() for socket in process.net_connections()]
+    assert {socket.laddr.ip for socket in sockets} == {"127.0.0.1"}
+    assert all(member.status() == psutil.STATUS_ZOMBIE for member in psutil.wait_procs(family, timeout=5)[1])
+
+    app = runpy.run_path(str(tmp_path / "app" / "app.py"))
+    torch.manual_seed(0)
+    simulated = entire.train(
+        app["make_model"](),
+        {fingerprint(keys[name]): app["load_examples"](data[name]) for name in costs},
+        entire.design(entire.Market([5, 10, 25], 3), 50),
+        costs={fingerprint(keys[name]): 5 * cost for name, cost in costs.items()},
+        out=tmp_path / "simulated",
+        rounds=5,
+        currency="EUR",
+        currency_decimals=2,
+    ).statement
+    real = entire.statement(tmp_path / "real")
+    assert books(tmp_path / "real") == books(tmp_path / "simulated")
+    assert replace(real, clients=tuple(replace(one, name=None, public_key=None) for one in real.clients)) == simulated
+    torch.testing.assert_close(
+        *(load_file(tmp_path / name / "model.safetensors") for name in ("real", "simulated")), atol=2e-4, rtol=0
+    )
+    for account in real.clients:
+        assert account.public_key == keys[account.name]
+        assert federation.receipts(account.name)[-1]["earned"] == str(account.earned)

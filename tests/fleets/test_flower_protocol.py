@@ -1,0 +1,206 @@
+"""The real handlers and the real server, joined by a grid in this process that can tamper with replies."""
+
+import io
+import json
+import pickle
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
+from flwr.app import Array, Message
+from flwr.clientapp import ClientApp
+from flwr.proto.node_pb2 import NodeInfo
+from flwr.supercore.task_identity import TaskIdentity
+from torch import nn
+
+import entire.flower
+from entire.fleets.flower import wire
+from support import blobs
+
+CONFIG = """
+market = {{ clients = 2, costs = [1], costs_per = "round" }}
+training.rounds = 3
+federation.signup_seconds = 0.01
+federation.round_seconds = 0.01
+{}
+"""
+
+
+def make_model():
+    return nn.Linear(6, 3)
+
+
+class Grid:
+    def __init__(self, folder):
+        self.folder, self.nodes, self.configs, self.replies, self.said = folder, {}, {}, {}, []
+        self.tamper = lambda name, message, reply: reply
+        self.app = ClientApp()
+        entire.flower.add_handlers(self.app, model=make_model, data=lambda node: blobs([node["examples"]])[0])
+        self.join("a")
+        self.join("b")
+
+    def join(self, name, **config):
+        key = (
+            ec.generate_private_key(ec.SECP384R1())
+            .public_key()
+            .public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
+        )
+        node_id = 10 + len(self.nodes)
+        self.nodes[name] = NodeInfo(node_id=node_id, public_key=key, name=name)
+        self.configs[name] = {"cost_per_round": 0.8765, "examples": 9, "receipts": str(self.folder / name)} | config
+
+    def get_nodes(self):
+        return list(self.nodes.values())
+
+    def push_messages(self, messages):
+        (message,) = messages
+        name = next(name for name, node in self.nodes.items() if node.node_id == message.metadata.dst_node_id)
+        message.metadata.__dict__["_message_id"] = message_id = f"message {len(self.said)}"
+        reply = self.app(message, SimpleNamespace(node_config=self.configs[name]))
+        self.said.append(reply.error.reason if reply.has_error() else str(reply.content.config_records))
+        self.replies[message_id] = self.tamper(name, message, reply)
+        return [message_id]
+
+    def pull_messages(self, message_ids):
+        assert len(message_ids) == 1, "replies are held one at a time"
+        return [reply] if (reply := self.replies.pop(message_ids[0], None)) else []
+
+    def serve(self, settings="contracts.budget = 6", **keywords):
+        (self.folder / "entire.toml").write_text(CONFIG.format(settings))
+        return entire.flower.serve(
+            self, make_model(), config=self.folder / "entire.toml", out=self.folder / "run", **keywords
+        )
+
+    def receipts(self, name):
+        return [json.loads(line) for line in (self.folder / name).read_text().splitlines()]
+
+
+@pytest.fixture
+def grid(tmp_path, monkeypatch):
+    for name in ("_run_id", "_node_id", "_task_id"):
+        monkeypatch.setattr(TaskIdentity, name, 1)
+    return Grid(tmp_path)
+
+
+def earned(result):
+    return {account.name: account.earned for account in result.statement.clients}
+
+
+def test_nodes_are_told_their_terms_their_earnings_and_their_total_and_reveal_no_cost(grid):
+    assert earned(grid.serve()) == {"a": 3, "b": 3}
+    told = [
+        (notice["event"], notice["terms"]["price"], float(notice.get("earned", 0))) for notice in grid.receipts("a")
+    ]
+    assert told == [("confirmed", 1, 0), ("invited", 1, 0), ("invited", 1, 1), ("invited", 1, 2), ("settled", 1, 3)]
+    assert "8765" not in "".join(grid.said)
+
+
+def test_a_node_may_decline_and_its_errors_stay_with_it(grid):
+    grid.join("dear", cost_per_round=1.01)
+    grid.join("guarded", max_epsilon=5)
+    grid.join("broken", examples="/her/secret/path")
+    result = grid.serve()
+    assert (earned(result), len(result.declined)) == ({"a": 3, "b": 3}, 3)
+    assert "secret" not in "".join(grid.said)
+
+
+def pickled():
+    file = io.BytesIO()
+    np.save(file, np.array([print], dtype=object))
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda changes: changes.update(bias=Array(np.float32([np.nan, 0, 0]))),
+        lambda changes: changes.update(weight=Array(np.zeros((6, 3), np.float32))),
+        lambda changes: changes.update(bias=Array(np.zeros(3))),
+        lambda changes: changes.update(extra=Array(np.zeros(1, np.float32))),
+        lambda changes: changes.pop("bias"),
+        lambda changes: changes.update(bias=Array("float32", (3,), "numpy.ndarray", pickled())),
+        lambda changes: changes.update(
+            bias=Array("float32", (3,), "numpy.ndarray", pickle.dumps(np.zeros(3, np.float32)))
+        ),
+    ],
+)
+def test_a_malformed_reply_is_rejected_and_unpaid(grid, spoil):
+    def tamper(name, message, reply):
+        if name == "b" and "changes" in reply.content:
+            spoil(reply.content["changes"])
+        return reply
+
+    grid.tamper = tamper
+    result = grid.serve()
+    assert (earned(result), result.rejected) == ({"a": 3, "b": 0}, 3)
+
+
+@pytest.mark.parametrize("forged", [{"_src_node_id": 10}, {"_reply_to_message_id": "message 0"}])
+def test_a_reply_counts_only_from_the_invited_node_and_for_this_invitation(grid, forged):
+    def tamper(name, message, reply):
+        if name == "b" and "changes" in reply.content:
+            reply.metadata.__dict__.update(forged)
+        return reply
+
+    grid.tamper = tamper
+    assert earned(grid.serve()) == {"a": 3, "b": 0}
+
+
+@pytest.mark.parametrize(
+    "choice", [{"item": 1, "examples": 5}, {"item": -1, "examples": 5}, {"item": 0, "examples": 0}, {"item": 0}]
+)
+def test_a_nonsensical_choice_counts_as_declining(grid, choice):
+    def tamper(name, message, reply):
+        nonsense = wire.pack(wire.Choice.model_construct(**choice))
+        return Message(nonsense, reply_to=message) if name == "b" else reply
+
+    grid.tamper = tamper
+    assert earned(grid.serve()) == {"a": 3}
+
+
+def test_examples_are_capped_and_a_late_node_is_told_and_ignored(grid):
+    def tamper(name, message, reply):
+        if "changes" in reply.content and "late" not in grid.nodes:
+            grid.join("late")
+        return reply
+
+    grid.tamper = tamper
+    result = grid.serve("contracts.budget = 6\nfederation.max_examples = 4")
+    assert [account.examples for account in result.statement.clients] == [4, 4]
+    assert grid.receipts("late") == [{"event": "closed"}]
+
+
+def test_unregistered_nodes_need_an_explicit_setting(grid):
+    for node in grid.nodes.values():
+        node.name = ""
+    with pytest.raises(entire.EntireError, match="allow_unauthenticated"):
+        grid.serve()
+    assert not grid.said
+    assert grid.serve("federation.allow_unauthenticated = true").updates == 6
+
+
+def test_menus_that_need_true_costs_or_fail_their_audit_are_refused(grid):
+    (grid.folder / "menu.csv").write_text("level,total\n1,2\n")
+    for setting, cause in (('mechanism = "complete"', "simulation only"), ('menu = "menu.csv"', "Audit FAILED")):
+        with pytest.raises(entire.EntireError, match=cause):
+            grid.serve(f"contracts.{setting}")
+
+
+def test_a_private_run_shows_each_node_its_epsilon_and_resumes(grid, cli):
+    def tamper(name, message, reply):
+        if len(grid.said) == 9:
+            raise KeyboardInterrupt
+        return reply
+
+    grid.tamper = tamper
+    grid.join("guarded", max_epsilon=1)
+    with pytest.raises(KeyboardInterrupt):
+        grid.serve("privacy.epsilon = 2")
+    assert "flwr run" in cli("resume", "run").err
+    result = grid.serve("privacy.epsilon = 2", resume=True)
+    assert earned(result) == {"a": 3, "b": 3}
+    assert (
+        grid.receipts("a")[-1]["terms"]["epsilon"] == result.statement.clients[0].epsilon == pytest.approx(2, rel=1e-3)
+    )

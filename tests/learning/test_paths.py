@@ -1,0 +1,122 @@
+import copy
+import random
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+from torch.utils.data import TensorDataset
+
+from entire.learning.examples import pooled
+from entire.learning.local import shuffles
+from entire.learning.models import ModelSpec, cnn, mlp
+from entire.learning.network import Network
+from entire.learning.paths import choose_trainer
+from entire.learning.stacked import StackedTrainer
+from entire.local_work import Assignment, LocalTraining
+
+SPEC = ModelSpec((1, 8, 8), 3)
+
+
+class Own(nn.Module):
+    def __init__(self, between=functional.relu):
+        super().__init__()
+        self.last, self.first, self.between = nn.Linear(7, 3), nn.Linear(64, 7, bias=False), between
+
+    def forward(self, inputs):
+        return self.last(self.between(self.first(inputs.view(inputs.shape[0], -1))))
+
+
+def altered(change):
+    model = mlp(SPEC)
+    change(model)
+    return model
+
+
+def twice():
+    shared = nn.Linear(64, 64)
+    return nn.Sequential(nn.Flatten(), shared, nn.ReLU(), shared, nn.Linear(64, 3))
+
+
+STACKED = {
+    "built-in": lambda: mlp(SPEC),
+    "own": Own,
+    "own, with a method": lambda: Own(lambda hidden: hidden.tanh()),
+    "linear": lambda: nn.Sequential(nn.Flatten(), nn.Linear(64, 3)),
+    "deep": lambda: nn.Sequential(
+        nn.Flatten(), nn.Linear(64, 9), nn.Sigmoid(), nn.Linear(9, 5), nn.Tanh(), nn.Linear(5, 3)
+    ),
+}
+OTHERS = {
+    "cnn": lambda: cnn(SPEC),
+    "reflected padding": lambda: nn.Sequential(
+        nn.Conv2d(1, 2, 3, padding=1, padding_mode="reflect"), nn.Flatten(), nn.Linear(128, 3)
+    ),
+    "residual": lambda: Own(lambda hidden: hidden + hidden.relu()),
+    "branching": lambda: Own(lambda hidden: hidden.relu() if hidden.sum() > 0 else hidden),
+    "dropout": lambda: Own(nn.Dropout(0.5)),
+    "coin": lambda: Own(lambda hidden: hidden.relu() if random.random() < 0.5 else hidden),
+    "frozen": lambda: altered(lambda model: model[1].bias.requires_grad_(False)),
+    "hooked": lambda: altered(lambda model: model[1].register_forward_hook(lambda _, __, output: 2 * output)),
+    "tied": twice,
+}
+
+
+def textbook_update(model, dataset, local, assignment):
+    model = copy.deepcopy(model)
+    trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    before = nn.utils.parameters_to_vector(trainable).detach()
+    batches = [rows for order in shuffles(len(dataset), 2, assignment.seed) for rows in torch.tensor(order).split(10)]
+    optimiser = torch.optim.SGD(
+        trainable, lr=local.learning_rate * (local.reference_steps or len(batches)) / len(batches)
+    )
+    torch.manual_seed(assignment.seed)
+    random.seed(assignment.seed)
+    for rows in batches:
+        optimiser.zero_grad()
+        functional.cross_entropy(model(dataset[rows][0]), dataset[rows][1]).backward()
+        optimiser.step()
+        if assignment.correction is not None:
+            nudged = nn.utils.parameters_to_vector(trainable) + torch.tensor(assignment.correction) / len(batches)
+            nn.utils.vector_to_parameters(nudged.detach(), trainable)
+    return (nn.utils.parameters_to_vector(trainable).detach() - before).numpy()
+
+
+@pytest.mark.parametrize(
+    "device", ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
+)
+@pytest.mark.parametrize("drift", [False, True])
+@pytest.mark.parametrize("name", STACKED | OTHERS)
+def test_every_path_gives_the_textbook_loops_update(name, drift, device):
+    if (name, device) == ("dropout", "cuda"):
+        pytest.skip("a GPU draws other masks")
+    torch.manual_seed(0)
+    model = (STACKED | OTHERS)[name]()
+    datasets = [TensorDataset(torch.randn(size, 1, 8, 8), torch.randint(3, (size,))) for size in (11, 47, 1, 30, 4, 47)]
+    network = Network(model, torch.device(device))
+    weights, local = network.read(), LocalTraining(2, 10, 0.05, 6 if drift else None)
+    corrections = np.random.default_rng(0).normal(0, 0.01, (6, len(weights.parameters))).astype(np.float32)
+    jobs = [(index, Assignment(100 + index, corrections[index] if drift else None)) for index in range(6)]
+
+    trainer = choose_trainer(network, pooled(datasets), functional.cross_entropy, None)
+    assert isinstance(trainer, StackedTrainer) == (name in STACKED)
+    for (index, assignment), update in zip(jobs, trainer.train(weights, local, jobs), strict=True):
+        expected = textbook_update(model, datasets[index], local, assignment)
+        assert np.abs(expected).max() > 1e-3
+        np.testing.assert_allclose(update.parameters, expected, atol=5e-6 if device == "cpu" else 1e-3)
+
+
+def test_the_built_in_cnn_runs_in_the_blocked_layout():
+    datasets = pooled([TensorDataset(torch.randn(4, 1, 8, 8), torch.randint(3, (4,)))])
+    network = Network(cnn(SPEC), torch.device("cpu"))
+    trainer, layouts = choose_trainer(network, datasets, functional.cross_entropy, None), []
+    network.module[3].register_forward_pre_hook(lambda _, inputs: layouts.append(inputs[0].is_mkldnn))
+    trainer.train(network.read(), LocalTraining(1, 4, 0.1), [(0, Assignment(0))])
+    assert layouts == [torch.backends.mkldnn.is_available()]
+
+
+@pytest.mark.parametrize("loss", [nn.CrossEntropyLoss(label_smoothing=0.1), functional.multi_margin_loss])
+def test_another_loss_takes_the_plain_path(loss):
+    datasets = pooled([TensorDataset(torch.randn(4, 1, 8, 8), torch.randint(3, (4,)))])
+    assert not isinstance(choose_trainer(Network(mlp(SPEC), torch.device("cpu")), datasets, loss, None), StackedTrainer)

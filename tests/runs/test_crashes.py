@@ -1,0 +1,103 @@
+import json
+import multiprocessing
+import os
+import random
+import signal
+import sqlite3
+import time
+from contextlib import closing
+
+import psutil
+import pytest
+
+import entire
+from entire.cli import main
+from local_federation import wait_until
+from support import logged_command
+
+SETTINGS = ["--set", "training.rounds=600", "--set", "population.availability=0.8", "--set", "training.workers=2"]
+
+
+@pytest.fixture
+def launch(tmp_path):
+    """Start the command in a real process, forked from one that has PyTorch loaded."""
+    context, started = multiprocessing.get_context("forkserver"), []
+    context.set_forkserver_preload(["entire.cli", "entire.runs.commands", "sklearn.datasets"])
+
+    def start(*arguments, file_limit=None):
+        log = tmp_path / f"log{len(started)}"
+        started.append(context.Process(target=logged_command, args=(list(map(str, arguments)), log, file_limit)))
+        started[-1].log = log
+        started[-1].start()
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
+
+
+def ended(process):
+    process.join(300)
+    return process.exitcode, process.log.read_text()
+
+
+def reach(folder, rounds, process):
+    def reached():
+        assert process.is_alive(), process.log.read_text()
+        return (folder / "ledger.sqlite").exists() and entire.statement(folder).rounds_completed >= rounds
+
+    wait_until(reached, f"round {rounds}", pause=0.01)
+
+
+def outcome(folder):
+    return [(folder / name).read_bytes() for name in ("model.safetensors", "statement.csv", "metrics.csv")]
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unbroken")
+    with pytest.raises(SystemExit):
+        main(["run", "--out", str(folder), *SETTINGS])
+    return outcome(folder)
+
+
+def test_twenty_kills_change_nothing(tmp_path, launch, unbroken):
+    rng, out, workers = random.Random(0), tmp_path / "run", []
+    for target in [None, *sorted(rng.sample(range(400), 19))]:
+        process = launch("resume", out) if (out / "ledger.sqlite").exists() else launch("run", "--out", out, *SETTINGS)
+        if target is not None:
+            reach(out, target, process)
+        time.sleep(rng.uniform(0, 0.04))
+        workers += psutil.Process(process.pid).children()
+        process.kill()
+        assert ended(process)[0] == -signal.SIGKILL
+    assert ended(launch("resume", out))[0] == 0
+    assert outcome(out) == unbroken
+    with closing(sqlite3.connect(out / "ledger.sqlite")) as books:
+        assert books.execute("SELECT count(*), total(pay) FROM invitations WHERE outcome = 'void'").fetchone() > (0, 0)
+        assert books.execute("SELECT count(*) FROM invitations WHERE outcome = 'open'").fetchone() == (0,)
+    assert workers
+    assert not [worker for worker in workers if worker.is_running() and worker.status() != psutil.STATUS_ZOMBIE]
+
+
+def test_a_second_process_is_refused_and_ctrl_c_and_a_full_disk_leave_the_run_resumable(tmp_path, launch, unbroken):
+    out = tmp_path / "run"
+    code, log = ended(launch("run", "--out", out, *SETTINGS, file_limit=2_500_000))
+    assert (code, "disk may be full" in log, "Traceback" in log) == (2, True, False)
+
+    first = launch("resume", out)
+    reach(out, entire.statement(out).rounds_completed + 2, first)
+    os.kill(first.pid, signal.SIGSTOP)
+    code, log = ended(launch("resume", out))
+    assert (code, "Another process" in log) == (2, True)
+    os.kill(first.pid, signal.SIGCONT)
+    os.kill(first.pid, signal.SIGINT)
+    code, log = ended(first)
+    assert (code, "entire resume" in log, "Traceback" in log) == (130, True, False)
+
+    code, log = ended(launch("run", "--out", out))
+    assert (code, "never overwritten" in log) == (2, True)
+    for _ in range(2):  # Resuming a finished run changes nothing.
+        code, log = ended(launch("resume", out, "--json"))
+        assert (code, json.loads(log.splitlines()[-1])["rounds_completed"]) == (0, 600)
+        assert outcome(out) == unbroken

@@ -1,0 +1,114 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from entire.runs.configured import load_corpus
+from entire.runs.loading import build_config
+
+SMALL = {"training__rounds": 40, "market__costs": [1], "training__workers": 1}
+
+
+@pytest.fixture
+def frame():
+    rng = np.random.default_rng(0)
+    size, colour = rng.normal(1000, 200, 300).round(1), rng.choice(["red", "grün"], 300)
+    score = (size - 1000) / 200 + 2 * (colour == "red") - 1
+    sites = rng.choice(["north", "007", "NA"], 300, p=[0.6, 0.3, 0.1])
+    return pd.DataFrame({"site": sites, "size": size, "colour": colour, "grade": np.where(score > 0, "good", "poor")})
+
+
+def corpus(folder, name="data.csv", **data):
+    return load_corpus(build_config({"data": {"file": name, "label": "grade", "client": "site"} | data}, folder))
+
+
+def test_a_table_gives_named_clients_and_text_classes(cli, tmp_path, frame):
+    frame.to_csv("data.csv", index=False)
+    done = cli(
+        "run", "--out", "run", "--json", data__file="data.csv", data__label="Grade", data__client="site", **SMALL
+    )
+    assert done.json["accuracy"] > 0.9
+    clients = cli("statement", "run", "--json").json["clients"]
+    assert [client["client"] for client in clients] == ["007", "NA", "north"]
+    assert sum(client["examples"] for client in clients) == 240
+    assert json.loads((tmp_path / "run/preprocessing.json").read_text())["label"]["categories"] == ["good", "poor"]
+    frame.assign(size=frame["size"][::-1].to_numpy()).to_csv("data.csv", index=False)
+    assert "data has changed" in cli("resume", "run").err
+
+
+def test_every_format_gives_the_same_examples(tmp_path, frame):
+    frame.to_csv(tmp_path / "data.csv", index=False)
+    frame.to_csv(tmp_path / "continental.csv", sep=";", decimal=",", encoding="utf-8-sig", lineterminator="\r\n")
+    frame.astype({"colour": "category"}).to_parquet(tmp_path / "data.parquet")
+    frame.to_excel(tmp_path / "data.xlsx", index=False, startrow=2)
+    clean = corpus(tmp_path)
+    for name in ("continental.csv", "data.parquet", "data.xlsx"):
+        other = corpus(tmp_path, name)
+        assert torch.equal(other.train.inputs, clean.train.inputs)
+        assert (other.preprocessing, other.owners.tolist()) == (clean.preprocessing, clean.owners.tolist())
+
+
+def test_preprocessing_never_sees_the_test_rows(tmp_path, frame):
+    frame.to_csv(tmp_path / "data.csv", index=False)
+    before = corpus(tmp_path)
+    frame.loc[before.test.rows, ["size", "colour"]] = [1e6, "blue"]
+    frame.to_csv(tmp_path / "data.csv", index=False)
+    after = corpus(tmp_path)
+    assert after.preprocessing == before.preprocessing
+    assert after.preprocessing["features"][0]["mean"] == pytest.approx(frame["size"][before.train.rows].mean())
+    assert not set(after.train.rows) & set(after.test.rows)
+
+
+def test_an_amount_as_label_is_regression_in_its_own_units(cli, frame):
+    frame.assign(grade=frame["size"] * 3 + 0.5).to_csv("data.csv", index=False)
+    result = cli(
+        "run", "--out", "run", "--json", data__file="data.csv", data__label="grade", data__client="site", **SMALL
+    ).json
+    assert result["accuracy"] is None
+    assert 1 < result["metrics"]["rmse"] < 60
+
+
+def test_a_bad_cell_is_named_and_an_empty_one_is_filled_only_on_request(cli, tmp_path, frame):
+    frame.loc[4, "size"] = np.nan
+    frame.to_csv("data.csv", index=False)
+    done = cli("run", "--out", "run", data__file="data.csv", data__label="grade")
+    assert (done.code, "row 6, column 'size'" in done.err, (tmp_path / "run").exists()) == (2, True, False)
+    assert corpus(tmp_path, fill_missing=True).train.inputs[4, 0] == 0
+
+
+def test_arrays_with_integer_inputs_and_her_own_model(cli, tmp_path):
+    tokens = np.arange(90) % 3
+    np.savez("data.npz", x=tokens[:, None], y=tokens, client=np.arange(90) // 45, x_test=[[2], [0]], y_test=[2, 0])
+    (tmp_path / "her_model.py").write_text(
+        "from torch import nn\n"
+        "def make(spec):\n"
+        "    print('chatter')\n"
+        "    return nn.Sequential(nn.Embedding(3, spec.outputs), nn.Flatten())\n"
+    )
+    done = cli(
+        "run",
+        "--out",
+        "run",
+        "--json",
+        data__file="data.npz",
+        model__name="her_model:make",
+        **SMALL | {"training__rounds": 200},
+    )
+    assert done.json["accuracy"] == 1
+    np.savez("objects.npz", x=np.array([[None]]), y=[0])
+    assert "without objects" in cli("run", "--out", "other", data__file="objects.npz").err
+
+
+def test_a_private_run_takes_a_table_only_with_public_preprocessing(cli, tmp_path, frame):
+    frame.to_csv("data.csv", index=False)
+    settings = SMALL | {"data__file": "data.csv", "data__label": "grade", "privacy__epsilon": 8}
+    assert "voids [privacy]" in cli("run", "--out", "run", **settings).err
+    public = {
+        "features": [{"column": "size", "mean": 900, "deviation": 100}],
+        "label": {"column": "grade", "categories": ["poor", "good"]},
+    }
+    (tmp_path / "public.json").write_text(json.dumps(public))
+    assert cli("run", "--out", "run", data__preprocessing="public.json", **settings).code == 0
+    assert json.loads((tmp_path / "run/preprocessing.json").read_text()) == public

@@ -1,0 +1,61 @@
+"""The manual's commands and examples run, and its reference is complete."""
+
+import doctest
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import entire
+from entire.contracts import market, mechanisms
+from entire.runs.loading import all_keys
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
+
+
+def test_the_tutorial(tmp_path):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    script = "".join(blocks("docs/tutorial.md", "sh"))
+    done = subprocess.run(
+        ["bash", "-ec", script], cwd=tmp_path, env=os.environ | {"PATH": path}, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert "--coverage 0.97" in done.stderr
+    assert "declined: plant-" in done.stdout
+    assert done.stdout.endswith("This pump is worn\n")
+    assert 2500 < entire.statement(tmp_path / "runs/pumps/run").spent <= 3000
+
+
+def test_the_python_page(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec("".join(blocks("docs/python.md", "python")), names)
+    assert names["result"].metrics["mae"] < 0.2
+
+
+@pytest.mark.parametrize("module", [market, mechanisms])
+def test_docstring_examples(module):
+    failed, tried = doctest.testmod(module)
+    assert (failed, tried > 0) == (0, True)
+
+
+def test_every_setting_and_public_name_is_in_the_reference():
+    settings, python = ((ROOT / "docs" / page).read_text() for page in ("configuration.md", "python.md"))
+    assert [key for key in all_keys() if f"`{key.rpartition('.')[2]}`" not in settings] == []
+    assert [name for name in entire.__all__ if f"`{name}" not in python] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
