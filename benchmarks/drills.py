@@ -36,7 +36,8 @@ class Drill(LocalFederation):
         project.write_text(project.read_text().replace('"app:', '"drill_app:'))
         (self.app / "entire.toml").write_text(
             f'market = {{ clients = 3, costs = [{PRICE}], costs_per = "round" }}\n'
-            f"contracts.budget = {3 * PRICE * rounds}\ntraining.rounds = {rounds}\nfederation.round_seconds = {DEADLINE}\n"
+            f"contracts.budget = {3 * PRICE * rounds}\n"
+            f"training.rounds = {rounds}\nfederation.round_seconds = {DEADLINE}\n"
         )
         self.start_link()
         for name in NAMES:

@@ -38,7 +38,7 @@ def estimate(observed: Array, items: int, *, coverage: float = 1, cost_exponent:
     cuts = curve.best_cuts(items)
     return Estimate(
         costs=curve.costs[cuts[1:]].tolist(),
-        shares=np.diff(curve.share[cuts]).tolist(),
+        shares=np.diff(curve.share[cuts]).round(14).tolist(),
         observations=len(observed),
         left_out=1 - len(covered) / len(observed),
         loss=max(0.0, (curve.price(cuts) / curve.price(curve.every_cut)) ** (1 / cost_exponent) - 1),

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from entire.reporting.text import visible
@@ -44,7 +45,7 @@ class Chart:
 def render(chart: Chart, file_format: str = "svg") -> bytes:
     import matplotlib  # Slow to import, and most commands draw nothing.
     from matplotlib.figure import Figure
-    from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
+    from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodFormatter
 
     style: Any = {"text.parse_math": False, "svg.hashsalt": "entire", "svg.fonttype": "none", "font.size": 10}
     with matplotlib.rc_context(style):
@@ -80,6 +81,9 @@ def render(chart: Chart, file_format: str = "svg") -> bytes:
             axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
             axis.set_major_formatter(StrMethodFormatter("{x:g}"))
             axis.set_minor_formatter(NullFormatter())
+        for axis, name in ((axes.xaxis, "x"), (axes.yaxis, "y")):
+            if all(np.asarray(getattr(series, name)).dtype.kind == "i" for series in chart.series):
+                axis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
         axes.set_title(visible(chart.title), loc="left", fontsize=11, fontweight="bold")
         axes.grid(color="#e5e5e5")
         axes.spines[["top", "right"]].set_visible(False)

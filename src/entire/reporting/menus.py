@@ -128,7 +128,7 @@ def quote_csv(quote: Quote, currency: str | None, epsilons: Mapping[float, float
     rows = [
         {
             "item": index + 1,
-            "cost": float(columns["cost"][index]),
+            "cost": float(f"{columns['cost'][index]:.14g}"),
             "participation": level,
             "expected_rounds": round(float(columns["expected_rounds"][index]), 2),
             "price": Decimal(f"{columns['price'][index]:.{quote.price_decimals}f}"),

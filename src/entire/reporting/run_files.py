@@ -53,7 +53,7 @@ def write_run_files(folder: Path, ledger: Ledger, result: Result) -> None:
         Card(
             "Audit",
             "Passed" if checked.passed else "Failed",
-            f"of the {menu.mechanism} menu",
+            f"mechanism: {menu.mechanism}",
             bad=not checked.passed,
         ),
     ]
@@ -69,7 +69,7 @@ def write_run_files(folder: Path, ledger: Ledger, result: Result) -> None:
             "Training",
             charts=[*_learning_charts(history, score, statement.currency), _delivery_chart(statement)],
         ),
-        Part("Statement", sheets=[contracts_sheet(statement), statement_sheet(statement, most=200)]),
+        Part("Pay", sheets=[contracts_sheet(statement), statement_sheet(statement, most=200)]),
         Part(
             "Settings",
             sheets=[settings_sheet("Settings", used), settings_sheet("Versions", ledger.fact("versions"))],
@@ -92,7 +92,7 @@ def _learning_charts(history: list[dict[str, Any]], score: str, currency: str | 
             [
                 Series(
                     "",
-                    [float(row[x]) for row in rows],
+                    [row[x] if x == "round" else float(row[x]) for row in rows],
                     [factor * row[score] for row in rows],
                     "marked" if len(rows) <= 30 else "line",
                 )

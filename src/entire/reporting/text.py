@@ -34,7 +34,7 @@ def number(value: float | None) -> str:
         return "–"
     if math.isinf(value):
         return "infinite"
-    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
+    return f"{value:,.2f}".removesuffix(".00") if 10 <= abs(value) < 1e12 else f"{value:.4g}"
 
 
 def percent(share: float | None) -> str:
