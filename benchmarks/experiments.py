@@ -57,7 +57,7 @@ def privacy(data):
     # Without privacy the learner stays the same, so that the clip and the noise make the whole difference.
     stateless = {"training.aggregator": "unbiased", "training.schedule": "independent"}
     epsilons = axis("privacy.epsilon", [1, 3, 8]) | {"none": stateless}
-    for budget in (600, 3000):
+    for budget in (300, 1500):
         pooled_level = budget / 30_000
         menus = {
             "optimal": {},

@@ -112,3 +112,11 @@ def test_a_private_run_takes_a_table_only_with_public_preprocessing(cli, tmp_pat
     (tmp_path / "public.json").write_text(json.dumps(public))
     assert cli("run", "--out", "run", data__preprocessing="public.json", **settings).code == 0
     assert json.loads((tmp_path / "run/preprocessing.json").read_text()) == public
+
+
+def test_texts_that_differ_by_a_slip_are_pointed_out(tmp_path, frame):
+    frame.loc[0, ["colour", "grade"]] = ["Red", "good."]
+    frame.to_csv(tmp_path / "data.csv", index=False)
+    colour, grade = corpus(tmp_path).warnings
+    assert "'Red' and 'red'" in colour
+    assert "'good' and 'good.'" in grade

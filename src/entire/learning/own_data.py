@@ -1,7 +1,8 @@
 """A user's table or `.npz` file as a corpus. Preprocessing is fitted on the training rows alone."""
 
+import unicodedata
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -76,7 +77,7 @@ def load_table(path: Path, reading: Reading, options: TableOptions, rng: np.rand
         preprocessing=fitted.model_dump(exclude_none=True),
         owners=None if owners is None else owners[~tested],
         target_scale=fitted.label.deviation or 1,
-        warnings=_near_twins("client", owners) + _near_twins("label", targets if is_class else None),
+        warnings=_near_twins(columns | {label: targets} | ({} if owners is None else {str(client): owners})),
     )
 
 
@@ -102,12 +103,17 @@ def _is_classification(numbers: Array, task: str | None) -> bool:
     return True
 
 
-def _near_twins(role: str, names: Array | None) -> list[str]:
-    seen: dict[str, str] = {}
-    for name in sorted(set(() if names is None else names.tolist())):
-        if seen.setdefault(name.casefold(), name) != name:
-            return [f"The {role} column has both {seen[name.casefold()]!r} and {name!r}. They count as different."]
-    return []
+def _near_twins(columns: Mapping[str, Array]) -> list[str]:
+    """Texts that differ only as typing slips do."""
+    warnings = []
+    for column, cells in columns.items():
+        seen: dict[str, str] = {}
+        for text in sorted(set(cells.tolist())) if cells.dtype == object else ():
+            twin = seen.setdefault(" ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip("."), text)
+            if twin != text:
+                warnings.append(f"The column {column!r} has both {twin!r} and {text!r}. They count as different.")
+                break
+    return warnings
 
 
 def load_arrays(path: Path, reading: Reading, rng: np.random.Generator) -> Corpus:
