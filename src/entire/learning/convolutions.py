@@ -1,17 +1,17 @@
 """The fast path for convolutions: one client a core, in the memory layout that suits them."""
 
-from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor, nn
 
 from entire.learning.dense import is_hooked
+from entire.learning.local import Forward
 from entire.learning.network import Network
 
 _BLOCKED_LAYERS = (nn.Conv2d, nn.MaxPool2d, nn.ReLU)
 
 
-def blocked_forward(network: Network) -> Callable[[Any], Any] | None:
+def blocked_forward(network: Network) -> Forward | None:
     """For a `Sequential` that opens with convolutions: run those in oneDNN's layout, with no copies between."""
     model = network.module
     if type(model) is not nn.Sequential or network.device.type != "cpu" or any(map(is_hooked, model.modules())):

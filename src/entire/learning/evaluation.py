@@ -10,7 +10,7 @@ from torch import Tensor
 
 from entire.errors import InputError
 from entire.learning.examples import AnyDataset, batch, size
-from entire.learning.local import Loss
+from entire.learning.local import Forward, Loss
 from entire.learning.network import Network
 from entire.learning.seeding import seeded
 from entire.weights import Weights
@@ -28,6 +28,7 @@ class Evaluator:
     test: AnyDataset | None
     loss: Loss
     metrics: Mapping[str, Metric] = field(default_factory=dict)
+    forward: Forward | None = None
 
     def check(self) -> None:
         """Fail now, before the run starts, if evaluation is going to."""
@@ -48,7 +49,8 @@ class Evaluator:
         if self.test is None:
             return {}
         self.network.load(weights)
-        model, examples = self.network.module.eval(), size(self.test)
+        self.network.module.eval()
+        model, examples = self.forward or self.network.module, size(self.test)
         total_loss, right, labelled, kept = 0.0, 0, 0, []
         with seeded(0, self.network.device):
             for indices in np.split(np.arange(examples), range(_BATCH, examples, _BATCH)):

@@ -16,6 +16,7 @@ from entire.local_work import Assignment, LocalTraining
 from entire.weights import Weights
 
 Loss: TypeAlias = Callable[[Any, Any], Tensor]
+Forward: TypeAlias = Callable[[Any], Any]
 Job: TypeAlias = tuple[int, Assignment]  # Which data set, and what to do with it.
 
 
@@ -33,9 +34,13 @@ OwnLoop: TypeAlias = Callable[[nn.Module, Any, LocalSettings], object]
 
 
 class Trainer(Protocol):
-    """Trains up to `group_size` clients from the same weights, and returns their updates in order."""
+    """Trains up to `group_size` clients from the same weights, and returns their updates in order.
+
+    `forward` is the fastest way to call the module.
+    """
 
     group_size: int
+    forward: Forward
 
     def train(self, weights: Weights, local: LocalTraining, jobs: Sequence[Job]) -> list[Weights]: ...
 
@@ -54,10 +59,9 @@ class PlainTrainer:
         datasets: Sequence[AnyDataset],
         loss: Loss,
         own_loop: OwnLoop | None = None,
-        forward: Callable[[Any], Any] | None = None,
+        forward: Forward | None = None,
     ) -> None:
-        """`forward` is a faster way to call the module."""
-        self._forward = forward or network.module
+        self.forward = forward or network.module
         self._network, self._datasets, self._loss, self._own_loop = network, datasets, loss, own_loop
         modules = network.module.modules()
         self._batch_norms = [module for module in modules if isinstance(module, nn.modules.batchnorm._BatchNorm)]
@@ -91,7 +95,7 @@ class PlainTrainer:
                 inputs, targets = batch(dataset, indices, network.device)
                 # One example has no batch statistics, so it is normalised by the running ones.
                 paused = [norm.eval() for norm in self._batch_norms if norm.training] if len(indices) == 1 else []
-                torch.autograd.backward(self._loss(self._forward(inputs), targets))
+                torch.autograd.backward(self._loss(self.forward(inputs), targets))
                 for norm in paused:
                     norm.train()
                 with torch.no_grad():

@@ -1,8 +1,8 @@
 """Choose the fastest way to train a model that gives the plain loop's result."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ from entire.errors import EntireError, InputError
 from entire.learning.convolutions import blocked_forward
 from entire.learning.dense import dense_layers
 from entire.learning.examples import AnyDataset, Examples, batch, share_tensors, size
-from entire.learning.local import Loss, OwnLoop, PlainTrainer, Trainer
+from entire.learning.local import Forward, Loss, OwnLoop, PlainTrainer, Trainer
 from entire.learning.network import Network
 from entire.learning.seeding import seeded
 from entire.learning.stacked import StackedTrainer
@@ -46,7 +46,7 @@ def choose_trainer(network: Network, datasets: Sequence[AnyDataset], loss: Loss,
     return PlainTrainer(network, datasets, loss)
 
 
-def _try_one_batch(network: Network, dataset: AnyDataset, loss: Loss, forward: Callable[[Any], Any]) -> None:
+def _try_one_batch(network: Network, dataset: AnyDataset, loss: Loss, forward: Forward) -> None:
     indices = np.arange(min(2, size(dataset)))
     inputs, targets = batch(dataset, indices, network.device)
     network.module.eval()

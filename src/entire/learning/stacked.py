@@ -8,7 +8,7 @@ from torch import Tensor
 
 from entire.learning.dense import Layer
 from entire.learning.examples import Examples
-from entire.learning.local import Job, shuffles
+from entire.learning.local import Forward, Job, shuffles
 from entire.learning.network import Network
 from entire.local_work import LocalTraining
 from entire.weights import Weights, split
@@ -24,6 +24,7 @@ class StackedTrainer:
 
     def __init__(self, network: Network, layers: Sequence[Layer], datasets: Sequence[Examples]) -> None:
         self._shapes, self._device, self._layers = network.shapes, network.device, layers
+        self.forward: Forward = network.module
         self._rows = [dataset.rows for dataset in datasets]
         self._inputs = datasets[0].inputs.flatten(1).to(self._device)
         self._targets = datasets[0].targets.to(self._device)

@@ -63,7 +63,8 @@ class Simulation:
 
         network = Network(self.model, device)
         initial = network.read()
-        workers = Workers(choose_trainer(network, datasets, self.loss, self.own_loop), initial.parameters, count)
+        trainer = choose_trainer(network, datasets, self.loss, self.own_loop)
+        workers = Workers(trainer, initial.parameters, count)
         network.load(initial)  # Trying the model out may have moved its buffers.
         fleet = SimulatedFleet(
             Population(names, self.costs, [size(dataset) for dataset in datasets], self.own_loop is not None),
@@ -73,7 +74,7 @@ class Simulation:
         job = Job(
             origin=self.origin,
             network=network,
-            evaluator=Evaluator(network, self.test, self.loss, self.metrics),
+            evaluator=Evaluator(network, self.test, self.loss, self.metrics, trainer.forward),
             fingerprint=fingerprint([*self.datasets.items(), *([] if self.test is None else [("", self.test)])]),
             preprocessing=self.preprocessing,
             warnings=self.warnings,
