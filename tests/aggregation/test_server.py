@@ -8,10 +8,10 @@ from entire.randomness import Randomness
 from entire.weights import Weights, split
 
 
-def server(start, aggregator="unbiased", **rule):
+def server(start, aggregator="unbiased", shares=(0.25, 0.75), **rule):
     rule = StepRule(aggregator, Optimiser("sgd", 1, 0, 0, 10), **rule)
     shapes = {"w": start.parameters.shape}
-    return Server(rule, shapes, start, np.array([0.25, 0.75]), initial_state(start), Randomness.from_seed(0))
+    return Server(rule, shapes, start, np.array(shares), initial_state(start), Randomness.from_seed(0))
 
 
 def test_adam_with_decay_matches_pytorch():
@@ -74,6 +74,17 @@ def test_drift_stores_the_update_less_its_correction():
         model.advance(number, lambda _: True)
     assert model.weights.parameters == pytest.approx([-15])
     assert model.aggregator.correction(0) == pytest.approx([-9])
+
+
+def test_the_order_of_replies_does_not_show_in_the_model():
+    updates, models = np.random.default_rng(0).standard_normal((50, 100), np.float32), []
+    for order in (range(50), reversed(range(50))):
+        model = server(Weights(np.zeros(100, np.float32)), "drift", shares=np.full(50, 0.02))
+        for client in order:
+            model.add(client, Weights(updates[client]), chance=0.3)
+        model.advance(1, lambda _: True)
+        models.append((model.weights.parameters.tobytes(), model.aggregator.correction(0).tobytes()))
+    assert models[0] == models[1]
 
 
 def test_the_released_model_is_the_running_average():

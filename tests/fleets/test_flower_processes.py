@@ -39,6 +39,8 @@ def test_real_nodes_give_the_simulators_invitations_statement_and_model(tmp_path
         entire.design(entire.Market([5, 10, 25], 3), 50),
         costs={fingerprint(keys[name]): 5 * cost for name, cost in costs.items()},
         out=tmp_path / "simulated",
+        # A loss of our own keeps the simulator on the plain path, which is the one that nodes take.
+        loss=lambda outputs, targets: torch.nn.functional.cross_entropy(outputs, targets),
         rounds=5,
         currency="EUR",
         currency_decimals=2,
@@ -47,7 +49,7 @@ def test_real_nodes_give_the_simulators_invitations_statement_and_model(tmp_path
     assert books(tmp_path / "real") == books(tmp_path / "simulated")
     assert replace(real, clients=tuple(replace(one, name=None, public_key=None) for one in real.clients)) == simulated
     torch.testing.assert_close(
-        *(load_file(tmp_path / name / "model.safetensors") for name in ("real", "simulated")), atol=2e-4, rtol=0
+        *(load_file(tmp_path / name / "model.safetensors") for name in ("real", "simulated")), atol=1e-6, rtol=0
     )
     for account in real.clients:
         assert account.public_key == keys[account.name]

@@ -39,7 +39,7 @@ def test_stored_runs_open_and_resume(cli, version):
     for folder in ("interrupted", "finished"):
         assert cli("resume", folder).code == 0
         assert holds(cli("statement", folder, "--json").json, expected)
-        torch.testing.assert_close(load_file(f"{folder}/model.safetensors"), model, atol=1e-3, rtol=0)
+        torch.testing.assert_close(load_file(f"{folder}/model.safetensors"), model, atol=1e-4, rtol=0)
 
 
 def test_a_newer_a_damaged_and_an_absent_ledger_are_told_apart(cli):

@@ -17,25 +17,38 @@ class State(Protocol):
     def __setitem__(self, name: str, array: Array, /) -> None: ...
 
 
+class _Sum:
+    """It is kept in 64 bits, so that the order in which replies arrive does not show in a 32-bit model."""
+
+    def __init__(self, like: Array) -> None:
+        self._total, self._dtype = np.zeros(like.shape), like.dtype
+
+    def add(self, weight: float, term: Array) -> None:
+        self._total += float(weight) * term
+
+    def take(self) -> Array:
+        total = self._total.astype(self._dtype)
+        self._total.fill(0)
+        return total
+
+
 class Unbiased:
     """u = Σ ω_n·Δ_n / π_n (Lu et al. 2025). It is never divided by the sum of the weights."""
 
     def __init__(self, shares: Array, like: Array, state: State) -> None:
         self._shares, self._state = shares, state
-        self._zero = np.zeros_like(like)
-        self._sum = np.zeros_like(like)
+        self._sum = _Sum(like)
 
     def correction(self, client: int) -> Array | None:
         """What the client should add to its model over its local steps."""
         return None
 
     def add(self, client: int, update: Array, chance: float) -> None:
-        self._sum += float(self._shares[client] / chance) * update
+        self._sum.add(self._shares[client] / chance, update)
 
     def finish(self) -> Array:
         """The round's step. The next round starts empty."""
-        step, self._sum = self._sum, self._zero.copy()
-        return step
+        return self._sum.take()
 
     def forget(self, client: int) -> None:
         """Drop what is stored about a client. Call it between rounds."""
@@ -60,19 +73,19 @@ class Memory(Unbiased):
 
     def __init__(self, shares: Array, like: Array, state: State) -> None:
         super().__init__(shares, like, state)
+        self._zero = np.zeros_like(like)
         self._mean = self._stored("memory/mean")
-        self._mean_change = np.zeros_like(like)
+        self._mean_change = _Sum(like)
 
     def add(self, client: int, update: Array, chance: float) -> None:
         news = update - self._stored(f"memory/{client}")
         super().add(client, news, chance)
-        self._mean_change += float(self._shares[client]) * news
+        self._mean_change.add(self._shares[client], news)
         self._state[f"memory/{client}"] = update
 
     def finish(self) -> Array:
         step = self._mean + super().finish()
-        self._set_mean(self._mean + self._mean_change)
-        self._mean_change = self._zero.copy()
+        self._set_mean(self._mean + self._mean_change.take())
         return np.asarray(step)
 
     def forget(self, client: int) -> None:

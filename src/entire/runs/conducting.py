@@ -60,12 +60,15 @@ def conduct(
 
             coordinator.run(on_round)
         network.load(coordinator.server.released)
-        write_whole(out / MODEL, network.serialise())
-        if job.preprocessing is not None:
-            write_whole(out / PREPROCESSING, json.dumps(job.preprocessing, indent=2, ensure_ascii=False))
         result = read_result(ledger)
-        if report:
-            write_run_files(out, ledger, result)
+        try:
+            write_whole(out / MODEL, network.serialise())
+            if job.preprocessing is not None:
+                write_whole(out / PREPROCESSING, json.dumps(job.preprocessing, indent=2, ensure_ascii=False))
+            if report:
+                write_run_files(out, ledger, result)
+        except StorageError as error:
+            raise StorageError(f"{error} The ledger is complete: `entire resume {out}` writes the rest.") from error
     return result
 
 
