@@ -12,6 +12,8 @@ from entire.errors import InputError, suggestion
 def load_plugin(key: str, reference: str, folder: Path | None = None) -> Callable[..., Any]:
     """Import the callable that the setting `key` names, looking in `folder` first."""
     module_name, _, name = reference.partition(":")
+    if module_name.endswith(".py"):
+        raise InputError(f"{key} = {reference!r} names a file. Name the module, without .py.")
     place = str((folder or Path.cwd()).resolve())
     if place not in sys.path:
         sys.path.insert(0, place)

@@ -97,3 +97,27 @@ def test_the_plan_agrees_with_designs_made_at_its_figures(cli):
     assert plan["cost_rises"][1]["staying_out"] == pytest.approx(len(result["declined"]) / 100)
     assert "variance factor" in Path("plan.svg").read_text()
     assert "The lowest is 1" in cli("plan", "--variance-factor", 0.5).err
+
+
+@pytest.mark.parametrize(
+    ("column", "kept", "broken"),
+    [("Price per round", "2", "1"), ("expected_rounds", "2", "3"), ("currency", "eur", "JPY"), ("epsilon", "8", "1")],
+)
+def test_a_run_keeps_every_promise_in_a_menu_file_or_refuses_it(cli, column, kept, broken):
+    job = {"market__costs": [1], "market__clients": 2, "training__rounds": 4, "training__workers": 1}
+    job |= {"contracts__currency": "EUR", "privacy__epsilon": 8}
+    for cell, code in ((broken, 2), (kept, 0)):
+        Path("menu.csv").write_text(f"level,total,{column},remark\n0.5,4,{cell},x\n")
+        warnings = cli("audit", "menu.csv", **job).err
+        assert ("would refuse" in warnings, "ignores them: remark" in warnings) == (code == 2, True)
+        assert cli("run", "--out", "run", contracts__menu="menu.csv", **job).code == code
+
+
+def test_levels_may_be_rounded_as_design_prints_them(cli):
+    Path("menu.csv").write_text("level,total,price,rounds\n0.3333,10,1,30\n")
+    done = cli("audit", "menu.csv", "--json", market__costs=[30], market__clients=2)
+    assert (done.json["items"][0]["participation"], done.err) == (1 / 3, "")
+
+
+def test_very_large_totals_can_be_quoted(cli):
+    assert cli("design", "--csv", "m.csv", market__costs=[2e7], market__clients=10, contracts__budget=1e9).code == 0

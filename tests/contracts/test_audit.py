@@ -67,3 +67,9 @@ def test_many_types_pass_with_no_table_of_pairs():
     tracemalloc.stop()
     assert passed
     assert peak < 1000 * len(market.costs)
+
+
+def test_a_tie_that_sends_a_type_to_a_dearer_item_counts_against_the_budget():
+    checked = audit(Menu([1, 0.5], [2, 1], market=Market([1, 2], 10), budget=15))
+    assert (checked.incentive_compatible, checked.budget_feasible, bool(checked)) == (True, False, False)
+    assert checked.violations[0].size == 5

@@ -10,7 +10,7 @@ from scipy.stats import binom
 from entire import design, statement
 from entire.contracts.mechanisms import MECHANISMS
 from entire.contracts.money import budget_units
-from entire.federation.fleet import Failure, Proposal, Reply
+from entire.federation.fleet import Answer, Failure, Proposal, Reply
 from entire.federation.signup import PayRules, sign_up
 from entire.fleets.simulated import Population, SimulatedFleet
 from entire.weights import Weights
@@ -136,3 +136,11 @@ def test_a_failure_cannot_be_followed_by_a_paid_reply(tmp_path):
 
     result, _ = coordinate(tmp_path, simple_terms([1]), simple_plan(2), Fickle())
     assert (result.spent, result.rejected, result.refused) == (0, 2, 2)
+
+
+def test_an_exactly_funded_run_can_pay_for_every_round_at_any_number_of_decimals():
+    for reward in np.random.default_rng(0).uniform(0.1, 0.5, 50).tolist():
+        rules = PayRules(budget=7 * reward, rounds=9, decimals=18, cost_exponent=1, schedule="systematic", risk=0.01)
+        signed = sign_up([Answer(str(client), 1, reward, 1) for client in range(7)], rules)
+        assert signed.scale == 1
+        assert sum(terms.earned(9) for terms in signed.terms) <= budget_units(7 * reward, 18)

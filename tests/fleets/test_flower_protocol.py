@@ -16,7 +16,7 @@ from flwr.supercore.task_identity import TaskIdentity
 from torch import nn
 
 import entire.flower
-from entire.fleets.flower import wire
+from entire.fleets.flower import server, wire
 from support import blobs
 
 CONFIG = """
@@ -181,9 +181,10 @@ def test_unregistered_nodes_need_an_explicit_setting(grid):
     assert grid.serve("federation.allow_unauthenticated = true").updates == 6
 
 
-def test_menus_that_need_true_costs_or_fail_their_audit_are_refused(grid):
+def test_menus_that_need_true_costs_ignore_the_budget_or_fail_their_audit_are_refused(grid):
     (grid.folder / "menu.csv").write_text("level,total\n1,2\n")
-    for setting, cause in (('mechanism = "complete"', "simulation only"), ('menu = "menu.csv"', "Audit FAILED")):
+    refusals = {'mechanism = "complete"': "simulation only", 'mechanism = "full"': "whatever the budget"}
+    for setting, cause in (refusals | {'menu = "menu.csv"': "Audit FAILED"}).items():
         with pytest.raises(entire.EntireError, match=cause):
             grid.serve(f"contracts.{setting}")
 
@@ -204,3 +205,33 @@ def test_a_private_run_shows_each_node_its_epsilon_and_resumes(grid, cli):
     assert (
         grid.receipts("a")[-1]["terms"]["epsilon"] == result.statement.clients[0].epsilon == pytest.approx(2, rel=1e-3)
     )
+
+
+def test_a_prompt_reply_is_paid_however_long_the_other_invitations_take_to_send(grid, monkeypatch):
+    clock, expiries, pull = SimpleNamespace(now=0), {}, grid.pull_messages
+    monkeypatch.setattr(server, "time", SimpleNamespace(monotonic=lambda: clock.now, sleep=lambda _: None))
+
+    def slow_push(name, message, reply):
+        expiries[message.metadata.message_id] = clock.now + message.metadata.ttl
+        clock.now += 0.003
+        return reply
+
+    # Flower drops the reply to a message that has expired.
+    grid.tamper, grid.pull_messages = slow_push, lambda ids: pull(ids) if clock.now < expiries[ids[0]] else []
+    for name in "cdefghij":
+        grid.join(name)
+    assert grid.serve("contracts.budget = 30").updates == 30
+
+
+def test_a_key_on_an_odd_curve_does_not_stop_the_run(grid):
+    key = ec.generate_private_key(ec.SECP224R1()).public_key()
+    grid.nodes["odd"] = NodeInfo(
+        node_id=99, public_key=key.public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
+    )
+    assert earned(grid.serve()) == {"a": 3, "b": 3}
+
+
+def test_nodes_are_promised_no_epsilon_when_the_noise_is_public(grid):
+    grid.join("guarded", max_epsilon=5)
+    assert earned(grid.serve("privacy = { epsilon = 2, insecure_repeatable = true }")) == {"a": 3, "b": 3}
+    assert "epsilon" not in grid.receipts("a")[-1]["terms"]

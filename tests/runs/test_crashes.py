@@ -101,3 +101,9 @@ def test_a_second_process_is_refused_and_ctrl_c_and_a_full_disk_leave_the_run_re
         code, log = ended(launch("resume", out, "--json"))
         assert (code, json.loads(log.splitlines()[-1])["rounds_completed"]) == (0, 600)
         assert outcome(out) == unbroken
+
+
+def test_the_log_of_a_deleted_ledger_is_not_replayed_into_a_new_run(cli, tmp_path):
+    (tmp_path / "ledger.sqlite-wal").touch()
+    done = cli("run", "--out", ".")
+    assert (done.code, "earlier run" in done.err) == (2, True)

@@ -120,3 +120,20 @@ def test_texts_that_differ_by_a_slip_are_pointed_out(tmp_path, frame):
     colour, grade = corpus(tmp_path).warnings
     assert "'Red' and 'red'" in colour
     assert "'good' and 'good.'" in grade
+
+
+def test_na_counts_as_an_empty_cell_however_common(tmp_path, frame):
+    gaps = frame.assign(size=frame["size"].where(frame.index % 3 == 0))
+    gaps.to_csv(tmp_path / "data.csv", index=False)
+    gaps.to_csv(tmp_path / "r.csv", index=False, na_rep="NA")
+    filled = [corpus(tmp_path, name, fill_missing=True).train.inputs for name in ("data.csv", "r.csv")]
+    assert torch.equal(*filled)
+    with pytest.raises(ValueError, match=r"row 3.*fill_missing"):
+        corpus(tmp_path, "r.csv")
+
+
+def test_units_ids_and_unknown_labels_are_pointed_out(tmp_path, frame):
+    frame.loc[5, "grade"] = "?"
+    frame.assign(size=frame["size"].astype(str) + " kg", part_id=frame.index).to_csv(tmp_path / "data.csv", index=False)
+    assert [warning.split("'")[1] for warning in corpus(tmp_path).warnings] == ["size", "part_id", "?"]
+    assert len(corpus(tmp_path, categorical=["size"], ignore=["part_id"]).warnings) == 1

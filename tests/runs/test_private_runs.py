@@ -94,3 +94,10 @@ def test_settings_that_void_the_guarantee_are_refused(cli, setting):
 def test_running_statistics_are_refused(tmp_path):
     with pytest.raises(entire.EntireError, match="GroupNorm"):
         train(nn.Sequential(nn.BatchNorm1d(6), nn.Linear(6, 3)), blobs([4, 4]), tmp_path, privacy={"epsilon": 3})
+
+
+def test_noise_is_found_even_when_confirmation_leaves_tiny_levels(cli):
+    market = {"market__clients": 3, "market__costs": [5, 10, 25], "contracts__budget": 10}
+    result = cli("run", "--out", "run", "--json", training__rounds=5, privacy__epsilon=8, **market).json
+    assert result["scale"] < 1e-3
+    assert all(client["epsilon"] <= 8 for client in cli("statement", "run", "--json").json["clients"])

@@ -202,3 +202,33 @@ def test_where_stored_updates_do_not_fit_the_default_says_so_and_goes_without(tm
     with pytest.raises(entire.EntireError, match="Make room"):
         train(linear(), blobs([5, 5]), tmp_path / "asked", max_state_gb=1e-7, aggregator="drift")
     assert not (tmp_path / "asked").exists()
+
+
+@pytest.mark.parametrize("outputs", [1, 2])
+@pytest.mark.parametrize("own_loop", [None, print])
+def test_regression_under_the_default_loss_is_refused(tmp_path, outputs, own_loop):
+    data = TensorDataset(torch.ones(4, 2), torch.full((4, outputs), 3.0))
+    with pytest.raises(entire.EntireError, match="mse_loss"):
+        train(nn.Linear(2, outputs), [data, data], tmp_path / "run", test=data, local_train=own_loop)
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("returned", [lambda trained: trained, nn.Module.state_dict])
+def test_her_loop_may_return_a_trained_copy(tmp_path, returned):
+    def local_train(model, dataset, settings):
+        trained = copy.deepcopy(model)
+        trained.bias.data += 1
+        return returned(trained)
+
+    model = linear()
+    train(model, blobs([5, 5]), tmp_path, budget=4, rounds=3, recipe="paper", local_train=local_train)
+    torch.testing.assert_close(model.bias, linear().bias + 3)
+
+
+def test_frozen_parameters_carry_no_trace_of_clients_data(tmp_path):
+    table = torch.full((10, 4), 5.0)
+    # Looking a row up shortens it, frozen or not.
+    model = nn.Sequential(nn.Embedding.from_pretrained(table.clone(), max_norm=1.0), nn.Linear(4, 2))
+    datasets = [TensorDataset(torch.tensor([token] * 3), torch.tensor([0, 1, 0])) for token in (3, 7)]
+    train(model, datasets, tmp_path, rounds=3, test=datasets[0])
+    assert torch.equal(saved(tmp_path)["0.weight"], table)

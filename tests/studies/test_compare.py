@@ -115,3 +115,12 @@ def test_reproduce_makes_every_part_or_just_one(cli, tmp_path):
     assert (done.code, done.json["runs"]) == (0, 12)
     figures = {path.name.split("-")[0] for path in (tmp_path / "all/figures").iterdir()}
     assert figures == {"figure2", "figure3", "figure4a", "figure4b"}
+
+
+def test_a_study_says_what_it_reuses_and_overwrites_only_its_own_files(cli):
+    study = ("compare", "--no-train", "--vary", "contracts.mechanism=optimal,pooled", "--out")
+    assert "Reusing" not in cli(*study, "grid").err
+    assert "Reusing 2 of 2" in cli(*study, "grid").err
+    assert "changes nothing" in cli(*study, "other", contracts__menu="menu.csv").err
+    Path("results.csv").write_text("mine")
+    assert (cli(*study, ".").code, Path("results.csv").read_text()) == (2, "mine")

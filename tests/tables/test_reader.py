@@ -37,6 +37,8 @@ REFUSED = {
     "site,cost\na,7,5\nb,13\n": "row 2, has a value in column 3",
     "site,cost\na,7,5\nb,13,5\nc,1,5\n": "row 2, has a value in column 3",
     "site,cost\na,7\nb,13\nTotal,20\n": "row 4.*summary",
+    "site,cost\na,7\nb,13\nTotal (EUR),20\n": "row 4.*summary",
+    "site,cost\na,7\nb,13\nc,1\nd,2\ne,4\n,27\n": "row 7.*sum of the rows above",
     "a,7.5\nb,13\n": "row 1, should be the header.*--header-row",
     "site,bid,cost\na,1,2\n": "Several columns.*--column",
     "site,cost,Cost\na,1,2\n": "two columns named",

@@ -13,6 +13,7 @@ from entire.errors import InputError, missing_extra
 
 MAX_LEVELS = 100
 _CAP_SHARE_OF_DELTA = 0.01
+_LEAST_MULTIPLIER = 0.1  # The accountant's grid grows with its inverse square.
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Guarantee:
             )
         scale = at_least
         for level in sorted(ceilings):  # The lowest level nearly always needs the most noise.
-            if not scale or self.epsilon_at(level, scale) > ceilings[level]:
+            if level * scale < _LEAST_MULTIPLIER or self.epsilon_at(level, scale) > ceilings[level]:
                 scale = max(scale, self._calibrated(level, ceilings[level]))
             on_step()
         return scale
@@ -62,7 +63,7 @@ class Guarantee:
         while excess(high) > 0:
             low, high = high, high * 1.3
         while excess(low) <= 0:
-            if low * level < 0.1:
+            if low * level < _LEAST_MULTIPLIER:
                 return low  # A client so seldom invited that δ alone covers it.
             low, high = low / 1.3, low
         scale = float(brentq(excess, low, high, rtol=1e-4))

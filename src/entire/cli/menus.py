@@ -18,6 +18,7 @@ from entire.cli.options import (
     Json,
     Settings,
     SheetName,
+    read_config,
 )
 from entire.cli.terminal import only_json, save, show, show_json, warn
 from entire.contracts import estimation
@@ -29,12 +30,19 @@ from entire.errors import InputError
 from entire.reporting.charts import render
 from entire.reporting.menus import audit_lines, menu_document, menu_sheet, picks_sheet, quote_csv
 from entire.reporting.plans import estimate_sheet, plan_chart, plan_lines, plan_sheet
-from entire.runs.loading import load_config
+from entire.runs.config import Config
 from entire.runs.offering import configured_menu, make_offering
 from entire.runs.planning import make_plan
 from entire.tables.options import TableOptions
 
 MAX_CSV_ITEMS = 10_000
+
+
+def _market_config(config_file: Path | None, settings: list[str] | None) -> Config:
+    config = read_config(config_file, settings)
+    if config.data.client and "clients" not in config.market.model_fields_set:
+        warn([f"This is for {config.market.clients} clients, but a run counts those in the data. Set market.clients."])
+    return config
 
 
 def estimate(
@@ -73,7 +81,7 @@ def estimate(
     if as_json:
         show_json(asdict(found) | market | {"column": column})
     else:
-        show(estimate_sheet(found, column), *([] if out else ["", *configuration.splitlines()]))
+        show(estimate_sheet(found, column, per_round), *([] if out else ["", *configuration.splitlines()]))
     warn(found.warnings)
 
 
@@ -87,7 +95,7 @@ def plan(
     as_json: Json = False,
 ) -> None:
     """Show what each budget buys, and what could go wrong."""
-    config = load_config(config_file, settings or ())
+    config = _market_config(config_file, settings)
     if plot and plot.suffix.lower() not in (".svg", ".png", ".pdf"):
         raise InputError(f"--plot is {str(plot)!r}. Name an .svg, .png or .pdf file.")
     try:
@@ -117,12 +125,16 @@ def design(
     as_json: Json = False,
 ) -> None:
     """Design the menu and audit it. Exits 1 if the audit fails."""
-    config = load_config(config_file, settings or ())
+    config = _market_config(config_file, settings)
     contracts, rounds = config.contracts, config.training.rounds
     with only_json(as_json):
         menu, items = configured_menu(config)
+    if contracts.menu:
+        warn([f"This is the menu in {contracts.menu}. For a new design, remove contracts.menu."])
     quoted = None
     if csv:
+        if csv.suffix.lower() in (".xlsx", ".xlsm", ".xls", ".parquet", ".pq"):
+            raise InputError(f"--csv is {str(csv)!r}, but the file is CSV text. Name it {csv.stem}.csv.")
         if not offers_choice(menu):
             raise InputError(
                 f"The mechanism {menu.mechanism!r} hands out terms, so there is no menu for --csv to write."
@@ -137,6 +149,8 @@ def design(
     epsilons = offering.proposal.epsilons
     if csv and quoted:
         save(csv, quote_csv(quoted, contracts.currency, epsilons), force=force)
+        if not offering.audit.passed:
+            warn([f"The menu in {csv} fails its audit. Do not offer it to real clients."])
     if as_json:
         show_json(menu_document(menu, offering.audit, rounds, epsilons, offering.noise_scale))
     else:
@@ -158,8 +172,8 @@ def audit(
     """Check anyone's menu against the configured market. Exits 1 if it fails."""
     from entire.runs.menu_file import audit_file, read_menu
 
-    config = load_config(config_file, settings or ())
-    file = read_menu(menu_file, TableOptions(decimal, delimiter, encoding, header_row, sheet))
+    config = _market_config(config_file, settings)
+    file = read_menu(menu_file, TableOptions(decimal, delimiter, encoding, header_row, sheet), config)
     menu, checked, warnings = audit_file(file, config)
     picks = file.picks(menu.market)
     warn(warnings)

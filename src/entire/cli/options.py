@@ -5,6 +5,10 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from entire.cli.terminal import warn
+from entire.runs.config import Config
+from entire.runs.loading import load_config
+
 ConfigFile = Annotated[Path | None, Argument(metavar="[CONFIG]", help="A TOML file; without one, the defaults.")]
 RunFolder = Annotated[Path, Argument(metavar="DIR", help="The run's folder.")]
 Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change one setting. Repeatable.")]
@@ -20,3 +24,9 @@ SheetName = Annotated[str | None, Option("--sheet", help="The sheet of an .xlsx 
 StudyFolder = Annotated[Path, Option("--out", metavar="DIR", help="The study's folder; finished runs in it are kept.")]
 Jobs = Annotated[int | None, Option(min=1, max=1024, help="Runs at a time; by default, one a core.")]
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster.")]
+
+
+def read_config(config_file: Path | None, settings: list[str] | None) -> Config:
+    if config_file is None and Path("entire.toml").is_file():
+        warn(["Using the defaults. To use entire.toml, name it on the command line."])
+    return load_config(config_file, settings or ())

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from entire.cli.options import ConfigFile, Force, Json, RunFolder, Settings
+from entire.cli.options import ConfigFile, Force, Json, RunFolder, Settings, read_config
 from entire.cli.terminal import complain, only_json, save, show, show_json, warn
 from entire.errors import InputError
 from entire.reporting.accounts import (
@@ -21,7 +21,7 @@ from entire.reporting.accounts import (
     summary_lines,
 )
 from entire.reporting.menus import audit_lines, menu_sheet
-from entire.runs.loading import load_config, parse_assignment
+from entire.runs.loading import parse_assignment
 from entire.runs.offering import Offering
 from entire.runs.stored import config_to_resume, stored_warnings
 from entire.store.folder import has_run
@@ -50,7 +50,7 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Sign simulated clients, train the model, and record their pay."""
-    config = load_config(config_file, settings or ())
+    config = read_config(config_file, settings)
     config.build_market()  # Refuse a bad market before the seconds that PyTorch takes to load.
     with _loading():
         from entire.runs import commands
@@ -92,6 +92,8 @@ def statement(
         raise InputError("Give --csv or --json, not both.")
     owed = read_statement(folder)
     if csv:
+        if not owed.finished:
+            warn(["The run is not finished, so these amounts may still rise."])
         typer.echo(statement_csv(owed), nl=False)
     elif as_json:
         show_json(statement_document(owed))

@@ -8,11 +8,10 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from entire.cli.options import ConfigFile, Jobs, Json, Scheduler, Settings, StudyFolder
+from entire.cli.options import ConfigFile, Jobs, Json, Scheduler, Settings, StudyFolder, read_config
 from entire.cli.terminal import complain, only_json, show, show_json
 from entire.reporting.comparisons import Trial, comparison_sheet, failure_lines, summarise
 from entire.reporting.text import Sheet
-from entire.runs.loading import load_config
 
 
 def compare(
@@ -31,7 +30,7 @@ def compare(
     from entire.studies.grid import parse_axes
     from entire.studies.running import Runner
 
-    config, runner = load_config(config_file, settings or ()), Runner(out, jobs, scheduler, progress=True)
+    config, runner = read_config(config_file, settings), Runner(out, jobs, scheduler, progress=True)
     with only_json(as_json):
         trials = run_comparison(config, parse_axes(vary or ()), seeds, runner, train=not no_train)
     _show_study(trials, [comparison_sheet(trials)], out, as_json)

@@ -9,6 +9,9 @@ from entire.arrays import Array
 from entire.contracts.choice import STAYS_OUT, TOLERANCE, Offer
 from entire.contracts.menu import Menu, bound_by_budget, offers_choice
 
+# Among very many types, neighbours tie within the tolerance, which moves the spend by less than this share.
+_NEAR_TIES = 1e-3
+
 
 @dataclass(frozen=True, slots=True)
 class Violation:
@@ -37,18 +40,33 @@ class Audit:
     def passed(self) -> bool:
         return not self.violations
 
+    def __bool__(self) -> bool:
+        return self.passed
 
-def audit(menu: Menu, *, on_offer: Menu | None = None, min_participation: float = 0) -> Audit:
+
+def audit(menu: Menu, *, min_participation: float = 0) -> Audit:
     """Check that a menu fits its budget, that no type loses by signing, and that none gains by lying.
 
-    `on_offer` holds all the items that clients can pick, if they are not just the menu's own.
     `min_participation` is a floor that every level must meet. Time is O(K log K) and memory O(K) for K types.
     """
+    return audit_offer(menu, menu, min_participation)
+
+
+def audit_offer(menu: Menu, items: Menu, min_participation: float) -> Audit:
+    """`items` is all that clients can pick. A file may hold more than the types' own."""
     market = menu.market
     value = market.sensitivity * menu.reward
     own = value - market.costs * menu.participation**market.cost_exponent
 
+    offer = Offer(items.participation, items.reward, market.sensitivity, market.cost_exponent)
+    lies = _lies(menu, items, offer, own) if offers_choice(menu) else None
+
     overspend = market.clients * float(np.sum(market.shares * menu.reward)) - menu.budget
+    if lies == []:  # Nobody gains by another item, but a tie still sends a type to a dearer one.
+        picks = offer.choose(market.costs)
+        picked = market.clients * float(market.shares @ np.where(picks == STAYS_OUT, 0, items.reward[picks]))
+        if picked > menu.budget * (1 + _NEAR_TIES):
+            overspend = max(overspend, picked - menu.budget)
     feasible = overspend <= TOLERANCE * menu.budget if bound_by_budget(menu) else None
     violations = [Violation("budget_feasible", overspend)] if feasible is False else []
 
@@ -66,14 +84,12 @@ def audit(menu: Menu, *, on_offer: Menu | None = None, min_participation: float 
         )
         for index in low
     ]
-    lies = _lies(menu, on_offer or menu, own) if offers_choice(menu) else None
     return Audit(feasible, not losing.size, None if lies is None else not lies, (*violations, *(lies or ())))
 
 
-def _lies(menu: Menu, on_offer: Menu, own: Array) -> list[Violation]:
-    market = menu.market
-    participation, reward = on_offer.participation, on_offer.reward
-    best, utility = Offer(participation, reward, market.sensitivity, market.cost_exponent).best(market.costs)
+def _lies(menu: Menu, items: Menu, offer: Offer, own: Array) -> list[Violation]:
+    market, reward = menu.market, items.reward
+    best, utility = offer.best(market.costs)
     gain = utility - own
     slack = TOLERANCE * market.sensitivity * np.maximum(menu.reward, reward[best])
     lying = np.flatnonzero((best != STAYS_OUT) & (gain > slack))

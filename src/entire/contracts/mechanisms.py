@@ -84,6 +84,8 @@ def design(market: Market, budget: float, mechanism: str | Mechanism = "optimal"
     >>> design(Market(costs=[1, 2, 5], clients=12), budget=20).participation.round(2).tolist()
     [0.83, 0.48, 0.25]
     """
+    if not isinstance(market, Market):
+        raise InputError(f"market is a {type(market).__name__}. Give entire.Market(costs, clients).")
     budget = positive_number("contracts.budget", budget)
     if not isinstance(mechanism, str):
         name, function = f"{mechanism.__module__}:{getattr(mechanism, '__name__', 'mechanism')}", mechanism

@@ -53,13 +53,13 @@ class Menu:
     @property
     def market(self) -> Market:
         if self._market is None:
-            raise InputError("This menu has no market. Make it with entire.design, or pass market=.")
+            raise InputError("This menu has no market. Make it with entire.design, or as Menu(..., market=, budget=).")
         return self._market
 
     @property
     def budget(self) -> float:
         if self._budget is None:
-            raise InputError("This menu has no budget. Make it with entire.design, or pass budget=.")
+            raise InputError("This menu has no budget. Make it with entire.design, or as Menu(..., market=, budget=).")
         return self._budget
 
     @property

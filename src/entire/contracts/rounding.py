@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from entire.contracts.audit import audit
+from entire.contracts.choice import TOLERANCE
 from entire.contracts.menu import Menu, bound_by_budget
 from entire.errors import InputError
 
@@ -101,11 +102,13 @@ class _Rounding:
             reward = max(reward, dearer[1] + cost * extra_effort(level))
         least_price = max(1, math.ceil(reward / (level * self.rounds) * tick * (1 - 1e-13)))
         for price in (least_price, least_price + 1):
-            least_total = max(1, math.floor(price * self.rounds * coin / tick * level * (1 + 1e-13)))
+            most = price * self.rounds * coin // tick
+            least_total = max(1, min(most, math.floor(price * self.rounds * coin / tick * level * (1 + 1e-13))))
             for total in (least_total, least_total + 1):
                 rounded = total * tick / (coin * price * self.rounds)
                 effort, rise, slack = extra_effort(rounded), total / coin - dearer[1], 1e-12 * total / coin
-                separates = effort > 0 and cost * effort - slack <= rise <= dearer_cost * effort + slack
+                tie = 2 * TOLERANCE * total / coin  # It would send the dearer type to this item.
+                separates = effort > 0 and cost * effort - slack <= rise <= dearer_cost * effort - tie
                 if self.floor <= rounded <= 1 and (separates or not self.repair):
                     return rounded, total / coin
         return None

@@ -1,7 +1,8 @@
 """From clients' answers to their final terms."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from fractions import Fraction
 
 import numpy as np
 
@@ -69,7 +70,11 @@ def sign_up(answers: Iterable[Answer], rules: PayRules) -> SignUp:
         )
         for answer in signed
     ]
+    most, cap = sum(one.earned(rules.rounds) for one in terms), budget_units(rules.budget, rules.decimals)
     if rules.risk is None:
-        check_countable(sum(one.earned(rules.rounds) for one in terms), rules.decimals)
+        check_countable(most, rules.decimals)
+    elif 0 < (most - cap) * 10**13 < cap:  # Floats' last digits must not cost a fully funded run its last round.
+        shaved = Fraction(cap, rules.rounds) / sum(one.price for one in terms)
+        terms = [replace(one, price=one.price * shaved) for one in terms]
     declined = {answer.client: answer.examples for answer in answers if answer.participation == 0}
     return SignUp(terms, [answer.participation for answer in signed], declined, scale)

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from entire.errors import InputError
 from entire.learning.examples import AnyDataset, batch, size
-from entire.learning.local import Forward, Loss
+from entire.learning.local import Forward
+from entire.learning.losses import Loss, refuse_unsuited
 from entire.learning.network import Network
 from entire.learning.seeding import seeded
 from entire.weights import Weights
@@ -38,6 +39,8 @@ class Evaluator:
             raise InputError(f"The metric name {taken[0]!r} is a column of metrics.csv already. Choose another.")
         try:
             self(self.network.read())
+        except InputError:
+            raise
         except Exception as error:
             raise InputError(
                 f"The model cannot be evaluated on the test set: {error!r}. Check the model's input shape and "
@@ -56,6 +59,7 @@ class Evaluator:
             for indices in np.split(np.arange(examples), range(_BATCH, examples, _BATCH)):
                 inputs, targets = batch(self.test, indices, self.network.device)
                 outputs = model(inputs)
+                refuse_unsuited(self.loss, outputs, targets)
                 total_loss += float(self.loss(outputs, targets)) * len(indices)
                 if _are_class_scores(outputs, targets):
                     right, labelled = (

@@ -1,21 +1,21 @@
 """Local training on the plain path, which takes any module."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from entire.arrays import Array
 from entire.learning.examples import AnyDataset, batch, size
+from entire.learning.losses import Loss
 from entire.learning.network import Network
 from entire.learning.seeding import seeded
 from entire.local_work import Assignment, LocalTraining
 from entire.weights import Weights
 
-Loss: TypeAlias = Callable[[Any, Any], Tensor]
 Forward: TypeAlias = Callable[[Any], Any]
 Job: TypeAlias = tuple[int, Assignment]  # Which data set, and what to do with it.
 
@@ -77,11 +77,18 @@ class PlainTrainer:
                     self._descend(dataset, local, assignment)
                 else:
                     settings = LocalSettings(local.epochs, local.batch_size, local.rate(size(dataset)), network.device)
-                    self._own_loop(network.module, dataset, settings)
+                    self._adopt(self._own_loop(network.module, dataset, settings))
             trained = network.read()
             resized = trained.parameters.shape != weights.parameters.shape  # The server will reject it.
             updates.append(trained if resized else Weights(trained.parameters - weights.parameters, trained.buffers))
         return updates
+
+    def _adopt(self, returned: object) -> None:
+        """A loop may train a copy, and return that or its state."""
+        module = self._network.module
+        state = returned.state_dict() if isinstance(returned, nn.Module) and returned is not module else returned
+        if isinstance(state, Mapping) and state.keys() == module.state_dict().keys():
+            module.load_state_dict(state)
 
     def _descend(self, dataset: AnyDataset, local: LocalTraining, assignment: Assignment) -> None:
         network, examples = self._network, size(dataset)

@@ -40,6 +40,7 @@ class Network:
         named = dict(self.module.named_parameters())
         self.trainable = {name: parameter for name, parameter in named.items() if parameter.requires_grad}
         self._frozen = {name: parameter for name, parameter in named.items() if not parameter.requires_grad}
+        self._frozen_values = {name: parameter.detach().clone() for name, parameter in self._frozen.items()}
         self.shapes = {name: tuple(parameter.shape) for name, parameter in self.trainable.items()}
         saved = self.module.state_dict().keys()
         self._buffer_names = [name for name, _ in self.module.named_buffers() if name in saved]
@@ -54,17 +55,21 @@ class Network:
             parameter.copy_(values)
         for name in self._buffer_names:
             self.module.get_buffer(name).copy_(torch.tensor(weights.buffers[name]))
+        # Training can change them all the same, as an embedding's max_norm does, and so leak a client's data.
+        for name, parameter in self._frozen.items():
+            parameter.copy_(self._frozen_values[name])
 
     def tensors(self, vector: Array) -> list[Tensor]:
         """A vector in the shapes of the trainable parameters."""
         return [torch.tensor(part, device=self.device) for part in split(vector, self.shapes).values()]
 
     def read_frozen(self) -> dict[str, Array]:
-        return {name: _array(parameter) for name, parameter in self._frozen.items()}
+        return {name: _array(values) for name, values in self._frozen_values.items()}
 
     def load_frozen(self, frozen: Mapping[str, Array]) -> None:
-        for name, parameter in self._frozen.items():
-            parameter.data.copy_(torch.tensor(frozen[name]))
+        """They take effect at the next `load`."""
+        for name, values in self._frozen_values.items():
+            values.copy_(torch.tensor(frozen[name]))
 
     def describe(self) -> dict[str, list[list[int] | bool]]:
         """Every tensor's shape and whether it is trained: equal for two instances of one model."""

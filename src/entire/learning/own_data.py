@@ -1,8 +1,7 @@
 """A user's table or `.npz` file as a corpus. Preprocessing is fitted on the training rows alone."""
 
-import unicodedata
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ import torch
 from entire.arrays import Array
 from entire.errors import InputError
 from entire.learning import preprocessing
+from entire.learning.column_checks import doubtful_features, missing_labels, near_twins
 from entire.learning.examples import Corpus, Examples
 from entire.learning.partitions import held_out
 from entire.tables.options import TableOptions
@@ -48,15 +48,17 @@ def load_table(path: Path, reading: Reading, options: TableOptions, rng: np.rand
     targets, is_class = _table_targets(table, label, given.task if given else reading.task)
     tested = held_out(len(table), reading.test_share, rng, owners, targets if is_class else None)
 
+    listed = {table.column(name, "data.categorical") for name in reading.categorical}
     if given:
         kinds = {table.column(f.column, "data.preprocessing"): f.categories is None for f in given.features}
     else:
         skipped = {label, client, *(table.column(name, "data.ignore") for name in reading.ignore)}
-        listed = {table.column(name, "data.categorical") for name in reading.categorical}
         kinds = {name: name not in listed and table.is_numeric(name) for name in table.columns if name not in skipped}
     if not kinds:
         raise InputError(f"{path} has no column to learn from, besides the label and the client.")
-    remedy = "Correct it, list the column in data.categorical or data.ignore, or for empty cells set data.fill_missing"
+    remedy = "Correct it, or list the column in data.categorical or data.ignore"
+    if not reading.fill_missing:
+        remedy += ". For empty cells and NA, set data.fill_missing"
     columns = {
         name: table.numbers(name, empty_allowed=reading.fill_missing, remedy=remedy)
         if numeric
@@ -77,7 +79,11 @@ def load_table(path: Path, reading: Reading, options: TableOptions, rng: np.rand
         preprocessing=fitted.model_dump(exclude_none=True),
         owners=None if owners is None else owners[~tested],
         target_scale=fitted.label.deviation or 1,
-        warnings=_near_twins(columns | {label: targets} | ({} if owners is None else {str(client): owners})),
+        warnings=[
+            *near_twins(columns | {label: targets} | ({} if owners is None else {str(client): owners})),
+            *doubtful_features({name: cells for name, cells in columns.items() if not given and name not in listed}),
+            *missing_labels(label, targets),
+        ],
     )
 
 
@@ -101,19 +107,6 @@ def _is_classification(numbers: Array, task: str | None) -> bool:
             'Set data.task to "classification" or "regression".'
         )
     return True
-
-
-def _near_twins(columns: Mapping[str, Array]) -> list[str]:
-    """Texts that differ only as typing slips do."""
-    warnings = []
-    for column, cells in columns.items():
-        seen: dict[str, str] = {}
-        for text in sorted(set(cells.tolist())) if cells.dtype == object else ():
-            twin = seen.setdefault(" ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip("."), text)
-            if twin != text:
-                warnings.append(f"The column {column!r} has both {twin!r} and {text!r}. They count as different.")
-                break
-    return warnings
 
 
 def load_arrays(path: Path, reading: Reading, rng: np.random.Generator) -> Corpus:

@@ -6,13 +6,13 @@ from typing import cast
 
 import numpy as np
 import torch
-from torch import nn
 
 from entire.errors import EntireError, InputError
 from entire.learning.convolutions import blocked_forward
 from entire.learning.dense import dense_layers
 from entire.learning.examples import AnyDataset, Examples, batch, share_tensors, size
-from entire.learning.local import Forward, Loss, OwnLoop, PlainTrainer, Trainer
+from entire.learning.local import Forward, OwnLoop, PlainTrainer, Trainer
+from entire.learning.losses import Loss, is_plain_cross_entropy, refuse_unsuited
 from entire.learning.network import Network
 from entire.learning.seeding import seeded
 from entire.learning.stacked import StackedTrainer
@@ -32,7 +32,7 @@ def choose_trainer(network: Network, datasets: Sequence[AnyDataset], loss: Loss,
                 f"The model cannot be trained on the data: {error!r}. Check the model's input shape and "
                 "number of outputs, the data's types, and the loss."
             ) from error
-        if _is_plain_cross_entropy(loss) and share_tensors(datasets):
+        if is_plain_cross_entropy(loss) and share_tensors(datasets):
             tensors = cast(Sequence[Examples], datasets)
             inputs, targets = tensors[0].inputs, tensors[0].targets
             if inputs.ndim > 1 and targets.dtype == torch.int64 and targets.ndim == 1 and targets.min() >= 0:
@@ -51,11 +51,7 @@ def _try_one_batch(network: Network, dataset: AnyDataset, loss: Loss, forward: F
     inputs, targets = batch(dataset, indices, network.device)
     network.module.eval()
     with torch.enable_grad():
-        torch.autograd.backward(loss(forward(inputs), targets))
+        outputs = forward(inputs)
+        refuse_unsuited(loss, outputs, targets)
+        torch.autograd.backward(loss(outputs, targets))
     network.module.zero_grad()
-
-
-def _is_plain_cross_entropy(loss: Loss) -> bool:
-    if type(loss) is nn.CrossEntropyLoss:
-        return loss.weight is None and loss.reduction == "mean" and not loss.label_smoothing and loss.ignore_index < 0
-    return loss is nn.functional.cross_entropy

@@ -52,12 +52,16 @@ def summary_lines(result: Result) -> list[str]:
     if result.overspent:
         lines.append(f"That is {money(result.overspent, currency)} over the budget, which this run was not held to.")
     if result.scale < 1:
-        lines.append(f"Confirmation scaled the signed rewards by {result.scale:.4f} to keep within the budget.")
+        lines.append(
+            f"To fit the budget, invitations were made rarer, which scaled expected rewards by {result.scale:.4f}."
+        )
     if result.missed or result.rejected:
         lines.append(
             f"Unpaid: {result.missed:,} missed and {result.rejected:,} rejected, which left "
             f"{money(result.unspent_by_dropouts, currency)} unspent."
         )
+    if faulty := [account.name or account.client for account in result.statement.clients if account.rejected]:
+        lines.append(f"Updates with NaN or the wrong form came from {listed(faulty)}.")
     if result.refused:
         lines.append(f"Replies refused as late, repeated, void or uninvited: {result.refused:,}.")
     if result.declined:
@@ -67,6 +71,12 @@ def summary_lines(result: Result) -> list[str]:
         lines.append(f"{counted(len(silent), 'client')} signed and never delivered: {listed(silent)}.")
     if result.missing_data_share:
         lines.append(f"The model therefore lacks {percent(result.missing_data_share)} of the data.")
+    if unasked := [account for account in result.statement.clients if not account.invited]:
+        share = sum(one.examples for one in unasked) / sum(one.examples for one in result.statement.clients)
+        lines.append(
+            f"{counted(len(unasked), 'client')} with {percent(share)} of the signed data drew no invitation: "
+            f"{listed([account.name or account.client for account in unasked])}."
+        )
     if epsilons := [account.epsilon for account in result.statement.clients if account.epsilon is not None]:
         lines.append(f"Clients' ε runs from {number(min(epsilons))} to {number(max(epsilons))}.")
     return lines
@@ -88,7 +98,7 @@ def statement_sheet(statement: Statement, most: int | None = None) -> Sheet:
     ]
     note = (
         f"Total {money(statement.spent)} of {money(statement.budget, statement.currency)}, "
-        f"after {counted(statement.rounds_completed, 'round')}."
+        f"after {counted(statement.rounds_completed, 'round')}. Prices are shown rounded."
     )
     if not statement.finished:
         note += " The run is not finished, so these amounts may still rise."

@@ -11,6 +11,7 @@ import numpy as np
 from entire.reporting.charts import Chart, Series
 from entire.reporting.text import Sheet, csv_bytes, number
 
+SCORES = ("accuracy", "rmse", "loss")  # A study compares the first that its runs have.
 _MOST_CURVES = 12
 
 
@@ -59,7 +60,7 @@ class Group:
 
 
 def score_of(trials: Sequence[Trial]) -> str:
-    return next((name for name in ("accuracy", "loss") if any(name in t.values for t in trials)), "variance_factor")
+    return next((name for name in SCORES if any(name in t.values for t in trials)), "variance_factor")
 
 
 def _by_settings(trials: Sequence[Trial]) -> dict[tuple[str, ...], list[Trial]]:

@@ -42,7 +42,9 @@ def plan_lines(plan: Plan) -> list[str]:
     )
     if min(plan.sign_ups.scale) < 1:
         scales = ", ".join(f"{scale:.3f}" for scale in plan.sign_ups.scale)
-        lines.append(f"At the low, median and high sign-up, confirmation scales the terms by {scales}.")
+        lines.append(
+            f"At the low, median and high sign-up, levels and rewards are scaled by {scales} to fit the budget."
+        )
     unspent = ", ".join(f"{number(row.unspent)} at {row.availability:.0%}" for row in plan.dropouts)
     return [
         *lines,
@@ -76,12 +78,14 @@ def plan_chart(plan: Plan, pooled: list[float]) -> Chart:
     return Chart("plan", title, "budget", "variance factor (lower is better)", series, log_x=True, log_y=True)
 
 
-def estimate_sheet(estimate: Estimate, column: str) -> Sheet:
+def estimate_sheet(estimate: Estimate, column: str, per_round: bool) -> Sheet:
     rows = [[number(cost), percent(share)] for cost, share in zip(estimate.costs, estimate.shares, strict=True)]
     note = (
         f"Against an unlimited menu, {counted(len(rows), 'item')} raise the variance factor by "
         f"{estimate.loss:.2%}. A new client is dearer than any seen with probability {estimate.chance_dearer:.2g}."
     )
+    if not per_round:
+        note += " Each cost is taken to be for a whole run. If it is for one round, add --per-round."
     if estimate.left_out:
         note += f" The dearest {percent(estimate.left_out)} are left out, so the model will lack their data."
     return Sheet(f"Types from {counted(estimate.observations, 'cost')} in {column!r}", ["cost", "share"], rows, note)

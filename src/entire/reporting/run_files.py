@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from entire.contracts.audit import audit
+from entire.contracts.audit import audit_offer
 from entire.reporting.accounts import contracts_sheet, statement_csv, statement_sheet, summary_lines
 from entire.reporting.charts import Chart, Series
 from entire.reporting.menu_charts import menu_charts, utility_chart
@@ -35,7 +35,7 @@ def write_run_files(folder: Path, ledger: Ledger, result: Result) -> None:
 
     settings, statement = ledger.fact("settings"), result.statement
     menu, items, epsilons = read_menus(ledger)
-    checked = audit(menu, on_offer=items, min_participation=settings["contracts"]["min_participation"])
+    checked = audit_offer(menu, items, settings["contracts"]["min_participation"])
     score = next((name for name in ("accuracy", *result.metrics) if name in result.metrics and name != "loss"), "loss")
     cards = [
         Card(

@@ -18,7 +18,7 @@ from entire.reporting.comparisons import (
 from entire.reporting.page import Card, Part, write_page
 from entire.reporting.settings import settings_sheet
 from entire.reporting.text import counted, number
-from entire.store.folder import write_whole
+from entire.store.folder import RESULTS, write_whole
 
 _MOST_PANELS = 12
 BAND_NOTE = "A line is the mean over seeds, and its band runs from the lowest seed to the highest."
@@ -43,7 +43,7 @@ def write_study(
     ]
     failures = [Part("Failures", failure_lines(trials))] if failure_lines(trials) else []
     if trials:
-        write_whole(folder / "results.csv", tidy_csv(trials))
+        write_whole(folder / RESULTS, tidy_csv(trials))
     write_page(folder, title, _cards(trials), [*parts, *failures, Part("Settings", sheets=sheets)])
 
 

@@ -14,7 +14,8 @@ from entire.contracts.menu import Menu
 from entire.errors import InputError, suggestion
 from entire.learning.evaluation import Metric
 from entire.learning.examples import AnyDataset, check_dataset, pooled
-from entire.learning.local import Loss, OwnLoop
+from entire.learning.local import OwnLoop
+from entire.learning.losses import Loss
 from entire.runs.config import MAX_SIMULATED_CLIENTS, Config, TrainingSection
 from entire.runs.loading import build_config
 from entire.runs.offering import make_offering
@@ -55,8 +56,8 @@ def train(
     its true cost for the whole run. `model` ends with the weights that are saved.
 
     `loss(outputs, targets)` gives a batch's mean loss. Each of `metrics` is called with the whole test
-    set's outputs and targets. `local_train(model, dataset, settings)` replaces local SGD and trains the
-    model in place; `settings` has `epochs`, `batch_size`, `learning_rate` and `device`.
+    set's outputs and targets. `local_train(model, dataset, settings)` replaces local SGD: it changes the
+    model, or returns a trained copy or its state. `settings` has `epochs`, `batch_size`, `learning_rate` and `device`.
 
     With `resume`, a run already in `out` goes on. Further keywords are the keys of `[training]`, and
     `seed`, `budget_rule`, `overrun_risk`, `currency`, `currency_decimals`, `availability`,

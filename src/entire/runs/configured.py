@@ -95,6 +95,8 @@ def _own_corpus(config: Config, path: Path) -> Corpus:
         raise InputError(
             "data.file names your own data, and data.name or data.path a built-in set. Keep one of the two."
         )
+    if not path.is_file():
+        raise InputError(f"There is no file {path}. Check the name, or say where it is with --set data.file=PATH.")
     given = None if data.preprocessing is None else config.locate(data.preprocessing)
     reading = Reading(**data.model_dump(include=set(_TABLE_KEYS) - {"preprocessing"}), preprocessing=given)
     if path.suffix.lower() == ".npz":

@@ -8,13 +8,13 @@ from pathlib import Path
 from flwr.serverapp import Grid
 from torch import nn
 
-from entire.contracts.menu import offers_choice
+from entire.contracts.menu import bound_by_budget, offers_choice
 from entire.errors import InputError
 from entire.fleets.flower import wire
 from entire.fleets.flower.server import FlowerFleet, Rules
 from entire.learning.evaluation import Evaluator, Metric
 from entire.learning.examples import AnyDataset, check_dataset, pooled
-from entire.learning.local import Loss
+from entire.learning.losses import Loss
 from entire.learning.network import Network, device_named
 from entire.reporting.accounts import summary_lines
 from entire.reporting.menus import audit_lines
@@ -86,6 +86,7 @@ def _rules(config: Config) -> Rules:
         reply_seconds=federation.round_seconds,
         max_examples=federation.max_examples,
         allow_unauthenticated=federation.allow_unauthenticated,
+        promises_privacy=config.privacy is not None and not config.privacy.insecure_repeatable,
     )
 
 
@@ -95,6 +96,11 @@ def _honest_offering(config: Config) -> Offering:
         raise InputError(
             f'contracts.mechanism = "{menu.mechanism}" needs clients\' true costs, so it exists in simulation only. '
             'Use "optimal".'
+        )
+    if not bound_by_budget(menu) and config.contracts.budget_rule == "hard":
+        raise InputError(
+            'contracts.mechanism = "full" pays real clients whatever the budget. Use "pooled", which invites everyone '
+            f'from a budget of {menu.expected_spend:g}, or accept that with contracts.budget_rule = "expected".'
         )
     offering = make_offering(config, menu, items, progress=True)
     if not offering.audit.passed:

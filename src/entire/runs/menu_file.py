@@ -1,12 +1,13 @@
 """A menu as clients see it, in a table that can be signed off, audited and offered."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from entire.arrays import Array
-from entire.contracts.audit import Audit, audit
+from entire.contracts.audit import Audit, audit_offer
 from entire.contracts.choice import Offer
 from entire.contracts.market import Market
 from entire.contracts.menu import Menu
@@ -18,16 +19,28 @@ from entire.tables.reader import read_table
 from entire.tables.table import Table
 
 _SAVED_DIGITS = 1e-6  # A spreadsheet may keep only the digits that it shows.
+_CALIBRATION_SLACK = 1.002  # The worst item's ε lies just under privacy.epsilon.
+_HEADERS = {
+    "level": ("participation", "level", "participation_level", "q"),
+    "total": ("reward", "total", "total_reward", "r"),
+    "rounds": ("rounds", "number_of_rounds", "total_rounds"),
+    "price": ("price", "price_per_round", "price_a_round"),
+    **{name: (name,) for name in ("item", "cost", "expected_rounds", "currency", "epsilon")},
+}
 
 
 @dataclass(frozen=True)
 class MenuFile:
-    """`items` are the file's rows, and `costs` the dearest type that each is meant for."""
+    """`items` are the file's rows, and `costs` the dearest type that each is meant for.
+
+    `conflicts` say why a run could not keep what the file promises. `unread` names its other columns.
+    """
 
     items: Menu
     costs: Array | None
     rounds: int | None
-    inconsistency: str | None
+    conflicts: list[str]
+    unread: list[str]
 
     def rows_for(self, market: Market) -> Array | None:
         """The row meant for each type, or None if the file does not say."""
@@ -58,35 +71,56 @@ class MenuFile:
         )
 
 
-def read_menu(path: Path, options: TableOptions) -> MenuFile:
+def read_menu(path: Path, options: TableOptions, config: Config) -> MenuFile:
     table = read_table(path, options)
-    level_column, levels = _required(table, "participation", "level", "participation_level", "q")
-    total_column, totals = _required(table, "reward", "total", "total_reward", "r")
+    found = {meaning: table.find(names) for meaning, names in _HEADERS.items()}
+    level_column, levels = _required(table, *_HEADERS["level"])
+    total_column, totals = _required(table, *_HEADERS["total"])
     table.require(level_column, (levels >= 0) & (levels <= 1), "is no level. Give a share of the rounds, from 0 to 1")
     table.require(total_column, totals >= 0, "is negative. Give the reward for the whole run")
     table.require(total_column, (levels > 0) | (totals == 0), "is a reward for level 0. Pay is for work: make it 0")
 
-    costs = rounds = inconsistency = None
-    if column := table.find(["cost"]):
+    costs = rounds = None
+    if column := found["cost"]:
         costs = table.numbers(column)
         table.require(column, costs > 0, "is no cost. Give a positive number")
         first = np.isin(np.arange(len(costs)), np.unique(costs, return_index=True)[1])
         table.require(column, first, "repeats an earlier cost. Give each type one row")
-    if column := table.find(["rounds"]):
+    if column := found["rounds"]:
         listed = table.numbers(column)
         good = (listed == listed[0]) & (listed >= 1) & (listed % 1 == 0)
         table.require(column, good, "is not the run's number of rounds. Give one whole number in every row")
         rounds = int(listed[0])
-    if rounds and (column := table.find(["price", "price_per_round"])):
+    played, checks = rounds or config.training.rounds, _configured_checks(table, found, config)
+    if column := found["price"]:
         prices = table.numbers(column)
-        implied = np.divide(totals, prices * rounds, out=np.zeros(len(prices)), where=prices > 0)
-        agrees = np.abs(implied - levels) <= _SAVED_DIGITS
+        implied = np.divide(totals, prices * played, out=np.zeros(len(prices)), where=prices > 0)
+        printed = np.array([float(f"{level:.4g}") for level in implied])
+        agrees = (np.abs(implied - levels) <= _SAVED_DIGITS) | (printed == levels)
         levels = np.where(agrees, np.minimum(implied, 1), levels)  # The two amounts of money are what was agreed.
-        try:
-            table.require(column, agrees, "is not reward / (participation × rounds). Correct one of them")
-        except InputError as error:
-            inconsistency = str(error)
-    return MenuFile(Menu(levels, totals), costs, rounds, inconsistency)
+        checks.append((column, agrees, f"is not reward / (participation × {played} rounds). Correct one of them"))
+    if column := found["expected_rounds"]:
+        agrees = np.abs(table.numbers(column) - levels * played) <= 0.5 + _SAVED_DIGITS
+        checks.append((column, agrees, f"is not participation × {played} rounds. Correct one of them"))
+    conflicts = [fault for check in checks if (fault := table.fault(*check))]
+    unread = [column for column in table.columns if column not in found.values()]
+    return MenuFile(Menu(levels, totals), costs, rounds, conflicts, unread)
+
+
+def _configured_checks(table: Table, found: Mapping[str, str | None], config: Config) -> list[tuple[str, Array, str]]:
+    """For each promise that the configuration must keep: its column, the cells that it does keep, and the remedy."""
+    checks, currency = [], config.contracts.currency
+    if currency and (column := found["currency"]):
+        same = [
+            cell.lstrip("'").casefold() in ("", currency.casefold()) for cell in table.text(column, empty_allowed=True)
+        ]
+        checks.append((column, np.array(same), f"is not contracts.currency = {currency!r}. Correct one of them"))
+    if column := found["epsilon"]:
+        promised = table.numbers(column)
+        kept = config.privacy is not None and config.privacy.epsilon <= promised.max() * _CALIBRATION_SLACK
+        remedy = f"promises more privacy than the run would give. Set privacy.epsilon = {promised.max():.4g}"
+        checks.append((column, kept | (promised < promised.max()), remedy))
+    return checks
 
 
 def _required(table: Table, *names: str) -> tuple[str, Array]:
@@ -101,7 +135,9 @@ def _required(table: Table, *names: str) -> tuple[str, Array]:
 
 def audit_file(file: MenuFile, config: Config) -> tuple[Menu, Audit, list[str]]:
     """The file's menu for the configured market, its audit, and warnings. Items are numbered as in the file."""
-    warnings = [file.inconsistency] if file.inconsistency else []
+    warnings = [f"A run would refuse this menu. {conflict}" for conflict in file.conflicts]
+    if file.unread:
+        warnings.append(f"These columns are not audited, and a run ignores them: {', '.join(file.unread)}.")
     if file.rounds not in (None, config.training.rounds):
         if "rounds" in config.training.model_fields_set:
             warnings.append(
@@ -117,6 +153,6 @@ def audit_file(file: MenuFile, config: Config) -> tuple[Menu, Audit, list[str]]:
     menu = file.menu(market, config.contracts.budget)
     return (
         menu,
-        audit(menu, on_offer=file.items, min_participation=config.contracts.min_participation),
+        audit_offer(menu, file.items, config.contracts.min_participation),
         warnings,
     )

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from entire.aggregation.privacy import Guarantee
-from entire.contracts.audit import Audit, audit
+from entire.contracts.audit import Audit, audit_offer
 from entire.contracts.mechanisms import design
 from entire.contracts.menu import Menu, bound_by_budget
 from entire.errors import InputError
@@ -64,20 +64,20 @@ def configured_menu(config: Config) -> tuple[Menu, Menu]:
     from entire.runs.menu_file import read_menu  # It loads pandas, which `design` otherwise does without.
 
     path = config.locate(config.contracts.menu)
-    file = read_menu(path, config.contracts.menu_format.options("contracts.menu_format."))
+    file = read_menu(path, config.contracts.menu_format.options("contracts.menu_format."), config)
     if file.rounds not in (None, config.training.rounds):
         raise InputError(
             f"{path} was made for {file.rounds} rounds, but training.rounds is {config.training.rounds}, which "
             f"would change the price of a round. Set training.rounds = {file.rounds}, or design a new menu."
         )
-    if file.inconsistency:
-        raise InputError(file.inconsistency)
+    if file.conflicts:
+        raise InputError(file.conflicts[0])
     return file.menu(config.build_market(), config.contracts.budget), file.items
 
 
 def make_offering(config: Config, menu: Menu, items: Menu, *, progress: bool = False) -> Offering:
     floor = config.contracts.min_participation
-    checked = audit(menu, on_offer=items, min_participation=floor)
+    checked = audit_offer(menu, items, floor)
     warnings = []
     if not checked.passed:
         failed = sorted({violation.check.replace("_", " ") for violation in checked.violations})

@@ -100,8 +100,8 @@ def _aggregator(config: Config, signed: Signed, out: Path) -> tuple[str, list[st
     training = config.training
     if training.aggregator == "drift" and signed.own_loop:
         raise InputError(
-            'training.aggregator = "drift" corrects every local step, which it cannot do inside your own '
-            'local_train. Use "memory", or remove the key.'
+            'training.aggregator = "drift" corrects every local step, which it cannot do for clients with a '
+            'local_train of their own. Use "memory", or remove the key.'
         )
     stateful = "memory" if signed.own_loop else "drift"
     wanted = training.aggregator or (stateful if training.recipe == "tuned" and not config.privacy else "unbiased")

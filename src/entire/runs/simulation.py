@@ -15,7 +15,8 @@ from entire.fleets.simulated import Population, SimulatedFleet
 from entire.fleets.workers import Workers
 from entire.learning.evaluation import Evaluator, Metric
 from entire.learning.examples import AnyDataset, fingerprint, size
-from entire.learning.local import Loss, OwnLoop
+from entire.learning.local import OwnLoop
+from entire.learning.losses import Loss
 from entire.learning.network import Network, device_named
 from entire.learning.paths import choose_trainer
 from entire.processes import available_cores

@@ -49,6 +49,8 @@ def check_job(config: Config, job: Job) -> None:
             f"The model's buffer {tracked[0]} voids [privacy]: running statistics are averaged without noise. "
             "Use GroupNorm or LayerNorm in place of BatchNorm."
         )
+    if config.privacy and (extra := [name for name in job.network.describe() if name.endswith("_extra_state")]):
+        raise InputError(f"The model's {extra[0]} voids [privacy]: it is saved without noise. Make it a buffer.")
 
 
 def start(config: Config, job: Job, fleet: Fleet, offering: Offering, out: Path) -> None:

@@ -14,6 +14,7 @@ PREPROCESSING = "preprocessing.json"
 METRICS = "metrics.csv"
 STATEMENT = "statement.csv"
 REPORT = "report.html"
+RESULTS = "results.csv"
 SECRET = "private/secret"
 
 
@@ -62,6 +63,9 @@ def refuse_if_used(folder: Path) -> None:
             f"{folder} already holds a run, and a run is never overwritten. Name another folder, "
             f"or go on with `entire resume {folder}` (from Python, resume=True)."
         )
+    for name in (f"{LEDGER}-wal", f"{LEDGER}-journal"):
+        if (folder / name).exists():  # SQLite would replay it into the new ledger.
+            raise InputError(f"{folder} holds {name}, a part of an earlier run's ledger. Name another folder.")
     for name in (MODEL, METRICS, STATEMENT, REPORT):
         if (folder / name).exists():
             raise InputError(f"{folder} already holds a {name}, which a run would overwrite. Name another folder.")

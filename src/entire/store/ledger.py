@@ -164,6 +164,8 @@ def create_ledger(folder: Path, facts: Mapping[str, Any], terms: Sequence[Terms]
 @contextmanager
 def open_ledger(folder: Path, *, write: bool = False) -> Iterator[Ledger]:
     """A reader sees one consistent moment, even while the run goes on. A writer must hold the lock."""
+    if folder.is_file():
+        raise InputError(f"{folder} is a file. Name the run's folder.")
     if not has_run(folder):
         raise InputError(f"{folder} holds no run: it has no {LEDGER}. Check the name, or start one with `entire run`.")
     path = folder / LEDGER

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 from entire.contracts.planning import outlook
 from entire.errors import EntireError
+from entire.reporting.comparisons import SCORES
 from entire.runs.offering import Offering, configured_menu, make_offering
 from entire.store.ledger import open_ledger
 from entire.store.result import read_history
@@ -45,7 +46,7 @@ def _trained(cell: Cell) -> Outcome:
         result = run(cell.config, Path(folder), report=False, on_start=offered.append)
         with open_ledger(Path(folder)) as ledger:
             history, versions = read_history(ledger), ledger.fact("versions")
-    score = "accuracy" if "accuracy" in result.metrics else "loss"
+    score = next((name for name in SCORES if name in result.metrics), "loss")
     outcome = _menu_outcome(offered[0])
     outcome["values"] |= result.metrics | {
         "spent": float(result.spent),

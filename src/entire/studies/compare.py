@@ -1,5 +1,6 @@
 """Compare settings over seeds."""
 
+from entire.errors import InputError
 from entire.reporting.comparisons import Trial, comparison_sheet
 from entire.reporting.menu_charts import menu_charts
 from entire.reporting.page import Part
@@ -13,6 +14,8 @@ _MOST_MENUS = 7
 
 
 def compare(config: Config, axes: Axes, seeds: int, runner: Runner, *, train: bool = True) -> list[Trial]:
+    if config.contracts.menu and "contracts.mechanism" in axes:
+        raise InputError("--vary contracts.mechanism changes nothing while contracts.menu names a file. Remove one.")
     cells = make_grid(config, axes, seeds, train=train)
     trials = runner.run(cells)
     parts = [Part("Comparison", sheets=[comparison_sheet(trials)]), _menus(cells)]

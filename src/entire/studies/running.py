@@ -1,6 +1,7 @@
 """Run the cells that a study's folder still lacks."""
 
 import json
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 from entire.errors import InputError
 from entire.reporting.comparisons import Trial
 from entire.reporting.progress import progress_bar
-from entire.store.folder import has_run, locked, write_whole
+from entire.store.folder import REPORT, RESULTS, has_run, locked, write_whole
 from entire.studies.cells import Outcome, run_cell
 from entire.studies.executors import run_here, run_on_cluster
 from entire.studies.grid import Cell
@@ -25,10 +26,16 @@ class Runner:
         """Each finished cell is saved at once. A failed one is not, so the next start tries it again."""
         if has_run(self.out):
             raise InputError(f"{self.out} holds a run, whose report a study would overwrite. Name another folder.")
+        is_study = any((self.out / name).exists() for name in ("cells", ".lock"))
+        for name in (REPORT, RESULTS):
+            if (self.out / name).exists() and not is_study:
+                raise InputError(f"{self.out} holds a {name}, which a study would overwrite. Name another folder.")
         with locked(self.out):
             outcomes = {cell.key: saved for cell in cells if (saved := self._saved(cell))}
             distinct = {cell.key: cell for cell in cells}
             missing = [cell for key, cell in distinct.items() if key not in outcomes]
+            if outcomes and self.progress:
+                print(f"Reusing {len(outcomes):,} of {len(distinct):,} runs from {self.out}.", file=sys.stderr)
             with progress_bar("Run", len(distinct), len(outcomes), shown=self.progress) as advance:
                 for cell, outcome in self._execute(missing):
                     outcomes[cell.key] = outcome

@@ -17,7 +17,7 @@ from entire.tables.table import Table, as_text, header_key
 
 MAX_FILE_BYTES = 2 * 10**9
 _SAMPLE_ROWS = 200
-_SUMMARY_ROW = re.compile(r"((grand|sub)[ -]?)?(totals?|sum|summe|gesamt|mean|average)\s*:?", re.IGNORECASE)
+_SUMMARY_ROW = re.compile(r"((grand|sub)[ -]?)?(totals?|sum|summe|gesamt|mean|average)\s*(\(.*\))?:?", re.IGNORECASE)
 
 
 def read_table(path: Path, options: TableOptions) -> Table:

@@ -14,6 +14,9 @@ from entire.errors import InputError, suggestion
 from entire.tables.numbers import Readings, readings
 from entire.tables.options import TableOptions
 
+# What programs and people write where a number is unknown.
+MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "?")
+
 
 def header_key(name: str) -> str:
     """Headers match whatever their letter case, spaces and underscores."""
@@ -61,12 +64,12 @@ class Table:
     def is_numeric(self, column: str) -> bool:
         """Whether most filled cells are numbers. The others are then faults, not categories."""
         sample = self._frame[column].iloc[:: len(self) // 5000 + 1]
-        return bool(2 * _readings(sample).numeric.sum() > (as_text(sample) != "").sum())
+        return bool(2 * _readings(sample).numeric.sum() > (~_missing(sample)).sum())
 
     def numbers(self, column: str, *, empty_allowed: bool = False, remedy: str = "Correct it") -> Array:
         found = _readings(self._frame[column])
         if not found.numeric.all():
-            empty = (as_text(self._frame[column]) == "").to_numpy(bool)
+            empty = _missing(self._frame[column])
             if not found.numeric[0] and not empty[0]:
                 remedy += f", or set {self.options.spelt('header_row')} if it is the header"
             self.require(column, found.numeric | (empty & empty_allowed), f"is not a number. {remedy}")
@@ -86,14 +89,16 @@ class Table:
 
     def require(self, column: str, good: Array, complaint: str) -> None:
         """Refuse the first cell that is not `good`."""
-        if not good.all():
-            index = int(np.argmin(good))
-            cell = as_text(self._frame[column].iloc[index : index + 1]).iloc[0]
-            others = int((~good).sum()) - 1
-            raise InputError(
-                f"{self.path}, row {self._frame.index[index]}, column {column!r}: {cell[:60]!r} {complaint}."
-                + (f" The column has {others:,} more such cells." if others else "")
-            )
+        if fault := self.fault(column, good, complaint):
+            raise InputError(fault)
+
+    def fault(self, column: str, good: Array, complaint: str) -> str | None:
+        if good.all():
+            return None
+        index, others = int(np.argmin(good)), int((~good).sum()) - 1
+        cell = as_text(self._frame[column].iloc[index : index + 1]).iloc[0]
+        more = f" The column has {others:,} more such cells." if others else ""
+        return f"{self.path}, row {self._frame.index[index]}, column {column!r}: {cell[:60]!r} {complaint}.{more}"
 
     def _decimal_mark(self, column: str, found: Readings) -> str:
         points, commas = found.needs(".").sum(), found.needs(",").sum()
@@ -112,6 +117,10 @@ class Table:
                 f"Set {self.options.spelt('decimal')} to '.' or ','",
             )
         return marks[0]
+
+
+def _missing(cells: "pd.Series[Any]") -> Array:
+    return as_text(cells).str.lower().isin(MISSING).to_numpy(bool)
 
 
 def _readings(cells: "pd.Series[Any]") -> Readings:

@@ -18,7 +18,8 @@ from entire.contracts.choice import STAYS_OUT, Offer
 from entire.errors import InputError
 from entire.fleets.flower import wire
 from entire.learning.examples import AnyDataset, check_dataset, pooled, size
-from entire.learning.local import Loss, OwnLoop, PlainTrainer
+from entire.learning.local import OwnLoop, PlainTrainer
+from entire.learning.losses import Loss
 from entire.learning.network import Network, device_named
 from entire.local_work import Assignment
 from entire.weights import Weights, split

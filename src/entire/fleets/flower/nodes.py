@@ -27,7 +27,10 @@ def online_nodes(grid: Grid) -> dict[str, Node]:
     """By the fingerprint of the key, which is the client's id."""
     nodes = {}
     for info in grid.get_nodes():
-        key = serialization.load_pem_public_key(info.public_key)
-        text = key.public_bytes(serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH).decode()
+        try:
+            key = serialization.load_pem_public_key(info.public_key)
+            text = key.public_bytes(serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH).decode()
+        except ValueError:  # A curve that OpenSSH lacks: such a node has no id, and cannot be a client.
+            continue
         nodes[fingerprint(text)] = Node(info.node_id, text, info.name)
     return nodes

@@ -25,7 +25,7 @@ _log = logging.getLogger("flwr.entire")
 
 @dataclass(frozen=True)
 class Rules:
-    """`nodes` is how many to wait for at sign-up."""
+    """`nodes` is how many to wait for at sign-up. Without `promises_privacy`, nodes are told no ε."""
 
     basis: wire.Basis
     decimals: int
@@ -34,6 +34,7 @@ class Rules:
     reply_seconds: float
     max_examples: int | None
     allow_unauthenticated: bool
+    promises_privacy: bool
 
 
 class FlowerFleet:
@@ -56,7 +57,7 @@ class FlowerFleet:
                 "set federation.allow_unauthenticated = true."
             )
         levels, rewards = items.participation.tolist(), items.reward.tolist()
-        epsilons = [proposal.epsilons.get(level) for level in levels]
+        epsilons = [proposal.epsilons.get(level) if rules.promises_privacy else None for level in levels]
         menu = wire.MenuOffer(basis=rules.basis, participation=levels, reward=rewards, epsilon=epsilons)
         outgoing = ((client, node, wire.pack(menu)) for client, node in admitted.items())
         choices = {
@@ -85,7 +86,7 @@ class FlowerFleet:
                 participation=signed.participation,
                 reward=signed.reward,
                 price=float(signed.price / 10**self._rules.decimals),
-                epsilon=epsilons.get(signed.participation),
+                epsilon=epsilons.get(signed.participation) if self._rules.promises_privacy else None,
             )
             for signed in terms
         }
@@ -162,29 +163,40 @@ class FlowerFleet:
         content.update(model.array_records)
         return content
 
-    def _push(self, kind: str, node: Node, content: RecordDict, seconds: float) -> list[str]:
-        """The message lives no longer than its deadline, so that a node that comes back skips stale work."""
-        return [
-            pushed for pushed in self._grid.push_messages([Message(content, node.node_id, kind, ttl=seconds)]) if pushed
-        ]
+    def _push(self, kind: str, node: Node, content: RecordDict, seconds: float) -> str | None:
+        """A message expires, so that a node that comes back skips stale work.
+
+        It outlives its deadline, since Flower also drops the reply to an expired message.
+        """
+        pushed = self._grid.push_messages([Message(content, node.node_id, kind, ttl=2 * seconds)])
+        return next(iter(pushed), None)
 
     def _exchange(
         self, kind: str, outgoing: Iterable[tuple[str, Node, RecordDict]], seconds: float
     ) -> Iterator[tuple[str, RecordDict | Failure]]:
-        """Messages go out and come in one at a time, so memory does not grow with the cohort."""
-        waiting: dict[str, tuple[str, Node]] = {}
-        for client, node, content in outgoing:
-            waiting |= dict.fromkeys(self._push(kind, node, content, seconds), (client, node))
-        end = time.monotonic() + seconds
-        while waiting:
-            last_sweep = time.monotonic() >= end
-            for message_id, (client, node) in list(waiting.items()):
-                if (reply := self._pull(message_id, node)) is not None:
+        """Each node has `seconds` from its own message. They go and come one at a time, to bound the memory."""
+        waiting: dict[str, tuple[str, Node, float]] = {}
+
+        def sweep(*, only_due: bool) -> Iterator[tuple[str, RecordDict | Failure]]:
+            for message_id, (client, node, deadline) in list(waiting.items()):
+                due = time.monotonic() >= deadline
+                if only_due and not due:
+                    return
+                reply = self._pull(message_id, node)
+                if due or reply is not None:
                     del waiting[message_id]
+                if reply is not None:
                     yield client, reply
-            if last_sweep:
-                return
-            time.sleep(_POLL_SECONDS if waiting else 0)
+
+        for client, node, content in outgoing:
+            if message_id := self._push(kind, node, content, seconds):
+                waiting[message_id] = (client, node, time.monotonic() + seconds)
+            else:
+                yield client, Failure("missed", "the SuperLink refused the message")
+            yield from sweep(only_due=True)
+        while waiting:
+            yield from sweep(only_due=False)
+            time.sleep(min(_POLL_SECONDS, seconds / 4) if waiting else 0)
 
     def _pull(self, message_id: str, node: Node) -> RecordDict | Failure | None:
         try:

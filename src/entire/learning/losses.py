@@ -1,0 +1,32 @@
+"""The default loss, and what it cannot be used for."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from torch import Tensor, nn
+
+from entire.errors import InputError
+
+Loss: TypeAlias = Callable[[Any, Any], Tensor]
+
+
+def is_plain_cross_entropy(loss: Loss) -> bool:
+    if type(loss) is nn.CrossEntropyLoss:
+        return loss.weight is None and loss.reduction == "mean" and not loss.label_smoothing and loss.ignore_index < 0
+    return loss is nn.functional.cross_entropy
+
+
+def refuse_unsuited(loss: Loss, outputs: Any, targets: Any) -> None:
+    """PyTorch takes a regression's targets for class probabilities, and would learn nothing in silence."""
+    if not (is_plain_cross_entropy(loss) and isinstance(outputs, Tensor) and isinstance(targets, Tensor)):
+        return
+    if outputs.ndim < 2 or outputs.shape[1] < 2:
+        problem = "the model has one output"
+    elif targets.is_floating_point() and targets.shape == outputs.shape and ((targets < 0) | (targets > 1)).any():
+        problem = "the targets are neither classes nor probabilities"
+    else:
+        return
+    raise InputError(
+        f"The loss is cross-entropy, but {problem}. Give the model an output for each class; or, for regression "
+        "from Python, pass loss=torch.nn.functional.mse_loss."
+    )
