@@ -35,7 +35,7 @@ def write_run_files(folder: Path, ledger: Ledger, result: Result) -> None:
 
     settings, statement = ledger.fact("settings"), result.statement
     menu, items, epsilons = read_menus(ledger)
-    checked = audit_offer(menu, items, settings["contracts"]["min_participation"])
+    checked = audit_offer(menu, items or menu, settings["contracts"]["min_participation"])
     score = next((name for name in ("accuracy", *result.metrics) if name in result.metrics and name != "loss"), "loss")
     cards = [
         Card(
