@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from entire.reporting.comparisons import comparison_sheet, failure_lines
+from entire.reporting.charts import render
+from entire.reporting.comparisons import comparison_sheet, curve_charts, failure_lines
 from entire.runs.loading import build_config
 from entire.studies.grid import axis, make_grid
 from entire.studies.running import Runner
@@ -44,12 +45,12 @@ def accuracy(data):
     yield {"case": {"Fashion-MNIST, `full`": fashion | everyone, "MNIST, `full`": mnist | everyone}}, 5
 
 
-def markets(data, seeds=3):
+def markets(data):
     fashion = data_settings("fashion-mnist", data)
     skewed = {"market.costs": [1, 50], "market.shares": [0.9, 0.1]}
     cases = {"unrelated": fashion, "by label": fashion | BY_LABEL, "skewed": fashion | skewed}
     mechanisms = axis("contracts.mechanism", ["optimal", "paper", "pooled", "uniform", "stackelberg"])
-    yield {"market": cases, "recipe": RECIPES, "mechanism": mechanisms}, seeds
+    yield {"market": cases, "recipe": RECIPES, "mechanism": mechanisms}, 5
 
 
 def privacy(data):
@@ -70,8 +71,19 @@ def privacy(data):
         )
 
 
+def headline(data):
+    """The README's figure."""
+    fashion, fedavg = data_settings("fashion-mnist", data), {"training.recipe": "paper"}
+    cases = {
+        "entire, budget 100": fashion,
+        "the paper's learner, budget 100": fashion | fedavg,
+        "FedAvg with everyone, 1,000": fashion | fedavg | {"contracts.mechanism": "full"},
+    }
+    yield {"case": cases}, 5
+
+
 def main():
-    experiments = {experiment.__name__: experiment for experiment in (accuracy, markets, privacy)}
+    experiments = {experiment.__name__: experiment for experiment in (accuracy, headline, markets, privacy)}
     arguments = parser(__doc__)
     arguments.add_argument("experiment", choices=experiments)
     arguments.add_argument("--out", type=Path, default=Path("runs/experiments"))
@@ -83,6 +95,9 @@ def main():
         for cells in sheet.rows:
             row(*cells)
         print("", sheet.note, *failure_lines(trials), sep="\n")
+        if arguments.experiment == "headline":
+            by_money = curve_charts(trials, "headline", "Fashion-MNIST accuracy")[1]
+            (arguments.out / "accuracy-for-money.png").write_bytes(render(by_money, "png"))
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import sys
 import tempfile
 import timeit
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 import torch
@@ -17,10 +18,9 @@ COHORT = 13
 
 
 def peer_times(pfl_python, model, settings):
-    """Milliseconds an update, by (peer, cores, threads)."""
+    """Milliseconds an update, by (peer, threads)."""
     config = build_config({}, HERE, settings)
     clients = list(deal(config, load_corpus(config)).values())[:: 100 // COHORT][:COHORT]
-    times = {}
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "clients.npz"
         np.savez(
@@ -28,11 +28,11 @@ def peer_times(pfl_python, model, settings):
             x=[c.inputs[c.rows].numpy() for c in clients],
             y=[c.targets[c.rows].numpy() for c in clients],
         )
-        for peer, python in (("pfl", pfl_python), ("plain", sys.executable)):
-            for threads in (1, 2):
-                times[peer, threads] = float(timed([python, "peers.py", peer, model, str(threads), path], threads)[2])
-            row(f"{peer}, {model}", *(f"{times[peer, threads]:.1f}" for threads in (1, 2)))
-    return times
+        return {
+            (peer, threads): float(timed([python, "peers.py", peer, model, str(threads), path], threads)[2])
+            for peer, python in (("pfl", pfl_python), ("plain", sys.executable))
+            for threads in (1, 2)
+        }
 
 
 def multiply_limit(threads):
@@ -42,48 +42,47 @@ def multiply_limit(threads):
     return MLP_FLOPS / flops * 1000
 
 
+def compare(arguments, model, settings, cases):
+    """Peers and runs take turns, and each figure is a median, since a shared machine's speed drifts."""
+    peers, runs = [], {name: [] for name in cases}
+    for _ in range(arguments.repeats):
+        peers.append(peer_times(arguments.pfl.absolute(), model, settings))
+        for name, (changes, cores) in cases.items():
+            runs[name].append(whole_run(settings | changes, cores))
+    times = {key: median(turn[key] for turn in peers) for key in peers[0]}
+    header(f"{model}: ms an update", "1 thread", "2 threads")
+    for peer in ("pfl", "plain"):
+        row(peer, *(f"{times[peer, threads]:.1f}" for threads in (1, 2)))
+    if model == "Dense":
+        row("matrix-multiply limit", *(f"{multiply_limit(threads):.1f}" for threads in (1, 2)))
+
+    header("whole `entire run`", "updates", "seconds", "ms an update", "× pfl", "× plain loop", "× pfl, rounds alone")
+    for name, (_, cores) in cases.items():
+        seconds, updates = median(seconds for seconds, _, _ in runs[name]), runs[name][0][2]["updates"]
+        in_rounds = median(result["train_seconds"] for _, _, result in runs[name])
+        ours, rounds_alone = (1000 * time / updates for time in (seconds, in_rounds))
+        pfl, plain = (min(times[peer, threads] for threads in range(1, cores + 1)) for peer in ("pfl", "plain"))
+        ratios = (f"{ratio:.2f}" for ratio in (pfl / ours, plain / ours, pfl / rounds_alone))
+        row(name, f"{updates:,}", f"{seconds:.1f}", f"{ours:.2f}", *ratios)
+
+
 def main():
     arguments = parser(__doc__)
     arguments.add_argument("--pfl", required=True, type=Path, help="a Python that has pfl")
+    arguments.add_argument("--repeats", type=int, default=3)
     arguments = arguments.parse_args()
     fashion = data_settings("fashion-mnist", arguments.data) | {"training.recipe": "paper"}
+    dense = {
+        "MLP, `full`": ({"contracts.mechanism": "full"}, 2),
+        "MLP, budget 100": ({}, 2),
+        "MLP, budget 100, one core each": ({}, 1),
+        "MLP, budget 100, `tuned`": ({"training.recipe": "tuned"}, 2),
+        "own dense module, budget 100": ({"model.name": "own_models:Dense"}, 2),
+        "own module on the plain path, budget 100": ({"model.name": "own_models:Branching"}, 2),
+    }
+    compare(arguments, "Dense", fashion, dense)
     cifar = fashion | data_settings("cifar-10", arguments.data) | {"data.partition": "iid", "model.name": "cnn"}
-    everyone = {"contracts.mechanism": "full"}
-
-    header("ms an update", "1 thread", "2 threads")
-    dense = peer_times(arguments.pfl.absolute(), "Dense", fashion)
-    lenet = peer_times(arguments.pfl.absolute(), "LeNet", cifar)
-    row("matrix-multiply limit, Dense", *(f"{multiply_limit(threads):.1f}" for threads in (1, 2)))
-
-    header(
-        "whole `entire run`",
-        "cores",
-        "updates",
-        "seconds",
-        "ms an update",
-        "× pfl",
-        "× plain loop",
-        "× pfl, rounds alone",
-    )
-    for name, settings, cores, peers in (
-        ("MLP, budget 100", fashion, 2, dense),
-        ("MLP, budget 100", fashion, 1, dense),
-        ("MLP, `full`", fashion | everyone, 2, dense),
-        ("MLP, budget 100, `tuned`", fashion | {"training.recipe": "tuned"}, 2, dense),
-        ("own dense module, budget 100", fashion | {"model.name": "own_models:Dense"}, 2, dense),
-        (
-            "own module on the plain path, budget 100",
-            fashion | {"model.name": "own_models:Branching"},
-            2,
-            dense,
-        ),
-        ("CNN, budget 100, 60 rounds", cifar | {"training.rounds": 60}, 2, lenet),
-    ):
-        seconds, _, result = whole_run(settings, cores)
-        ours, rounds_alone = (1000 * time / result["updates"] for time in (seconds, result["train_seconds"]))
-        pfl, plain = (min(peers[peer, threads] for threads in range(1, cores + 1)) for peer in ("pfl", "plain"))
-        ratios = (f"{ratio:.1f}" for ratio in (pfl / ours, plain / ours, pfl / rounds_alone))
-        row(name, cores, f"{result['updates']:,}", f"{seconds:.1f}", f"{ours:.2f}", *ratios)
+    compare(arguments, "LeNet", cifar, {"CNN, budget 100": ({}, 2)})
 
 
 if __name__ == "__main__":
