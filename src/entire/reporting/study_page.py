@@ -4,8 +4,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from entire.contracts.choice import TOLERANCE
 from entire.reporting.charts import Chart
 from entire.reporting.comparisons import (
+    Group,
     Trial,
     curve_charts,
     curve_groups,
@@ -47,12 +49,18 @@ def write_study(
     write_page(folder, title, _cards(trials), [*parts, *failures, Part("Settings", sheets=sheets)])
 
 
+def _fits_its_budget(group: Group) -> bool:
+    spend, budget = group.means["expected_spend"], group.means["budget"]
+    return bool(spend and budget and spend.mean <= budget.mean * (1 + TOLERANCE))
+
+
 def _cards(trials: Sequence[Trial]) -> list[Card]:
     score, groups = score_of(trials), summarise(trials)
     scored = [(interval, group) for group in groups if (interval := group.means.get(score))]
     if not scored:
         return []
-    interval, best = (max if score == "accuracy" else min)(scored, key=lambda pair: pair[0].mean)
+    affordable = [(interval, group) for interval, group in scored if _fits_its_budget(group)] or scored
+    interval, best = (max if score == "accuracy" else min)(affordable, key=lambda pair: pair[0].mean)
     spend, budget = best.means.get("spent") or best.means["expected_spend"], best.means["budget"]
     failing = sum(group.audit_passed is False for group in groups)
     return [

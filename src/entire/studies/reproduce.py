@@ -30,6 +30,7 @@ _BUDGETS = (1000, 300, 100, 30)  # Full participation, the frozen menu, and two 
 _TABLE_BUDGETS = (50, 100, 200, 300, 500, 800, 1000, 1500)
 _TABLE_SENSITIVITIES = (0.5, 1, 2)
 _QUICK_ROUNDS = {"mlp": 100, "cnn": 20}
+_QUICK_CNN_RATE = 0.3  # At the usual rate, the CNN learns nothing from so few steps.
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,8 @@ class Reproduction:
             )
         rounds = _QUICK_ROUNDS["cnn"] if self.quick else self.cifar_rounds
         cnn = {"model.name": "cnn", "data.partition": "iid", "training.rounds": rounds}
+        if self.quick:
+            cnn["training.learning_rate"] = _QUICK_CNN_RATE
         data = {label: changes | cnn for label, changes in self._data("cifar-10").items()}
         return (
             f"Figure 4b: budgets on IID data, with the CNN ({rounds} rounds, one seed)",
