@@ -22,7 +22,7 @@ def faults(message, context, call_next):
     number = json.loads(message.content["body"]["json"])["notice"]["round"]
     fault, reply = context.node_config.get(f"fault_{number}"), call_next(message, context)
     if fault == "slow":
-        time.sleep(message.metadata.ttl)
+        time.sleep(message.metadata.ttl / 2)  # One deadline: late for this round, free again for the next.
     elif fault == "raise":
         raise RuntimeError("a drill")
     elif fault:
