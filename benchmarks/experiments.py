@@ -74,12 +74,14 @@ def privacy(data):
 def headline(data):
     """The README's figure."""
     fashion, fedavg = data_settings("fashion-mnist", data), {"training.recipe": "paper"}
+    # These are the settings of `entire reproduce`, so that its runs can be reused.
+    everyone = {"contracts.mechanism": "full", "contracts.budget_rule": "expected", "training.evaluate_every": 2}
     cases = {
         "entire, budget 100": fashion,
         "the paper's learner, budget 100": fashion | fedavg,
-        "FedAvg with everyone, 1,000": fashion | fedavg | {"contracts.mechanism": "full"},
+        "FedAvg with everyone, 1,000": fashion | fedavg | everyone,
     }
-    yield {"case": cases}, 5
+    yield {"case": cases}, 3
 
 
 def main():

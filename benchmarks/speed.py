@@ -70,6 +70,7 @@ def main():
     arguments = parser(__doc__)
     arguments.add_argument("--pfl", required=True, type=Path, help="a Python that has pfl")
     arguments.add_argument("--repeats", type=int, default=3)
+    arguments.add_argument("--only", choices=["dense", "cnn"])
     arguments = arguments.parse_args()
     fashion = data_settings("fashion-mnist", arguments.data) | {"training.recipe": "paper"}
     dense = {
@@ -80,9 +81,11 @@ def main():
         "own dense module, budget 100": ({"model.name": "own_models:Dense"}, 2),
         "own module on the plain path, budget 100": ({"model.name": "own_models:Branching"}, 2),
     }
-    compare(arguments, "Dense", fashion, dense)
+    if arguments.only != "cnn":
+        compare(arguments, "Dense", fashion, dense)
     cifar = fashion | data_settings("cifar-10", arguments.data) | {"data.partition": "iid", "model.name": "cnn"}
-    compare(arguments, "LeNet", cifar, {"CNN, budget 100": ({}, 2)})
+    if arguments.only != "dense":
+        compare(arguments, "LeNet", cifar, {"CNN, budget 100": ({}, 2)})
 
 
 if __name__ == "__main__":

@@ -44,7 +44,7 @@ def reproduce(
     quick: Annotated[bool, Option("--quick", help="Short runs on the embedded digits.")] = False,
     data: Annotated[Path | None, Option(metavar="DIR", help="Holds mnist/, fashion-mnist/ and cifar-10/.")] = None,
     seeds: Annotated[int, Option(help="Seeds for the MLP's experiments.")] = 3,
-    cifar_rounds: Annotated[int, Option(help="Rounds on CIFAR-10.")] = 120,
+    cifar_rounds: Annotated[int, Option(help="Rounds on CIFAR-10.")] = 60,
     jobs: Jobs = None,
     scheduler: Scheduler = None,
     as_json: Json = False,
