@@ -14,7 +14,7 @@ from entire.local_work import LocalTraining
 from entire.weights import Weights, split
 
 # Enough clients to spread the cost of each call, few enough that their weights stay in the cache.
-_STACK_FLOATS = {"cpu": 2**20, "cuda": 2**24}
+_STACK_FLOATS = {"cpu": 400_000, "cuda": 2**24}
 _MAX_STACK = 128
 _LANES = 8  # A batch is padded to whole vector registers: 32 examples multiply faster than 30.
 
