@@ -50,7 +50,7 @@ def markets(data):
     skewed = {"market.costs": [1, 50], "market.shares": [0.9, 0.1]}
     cases = {"unrelated": fashion, "by label": fashion | BY_LABEL, "skewed": fashion | skewed}
     mechanisms = axis("contracts.mechanism", ["optimal", "paper", "pooled", "uniform", "stackelberg"])
-    yield {"market": cases, "recipe": RECIPES, "mechanism": mechanisms}, 5
+    yield {"market": cases, "recipe": RECIPES, "mechanism": mechanisms}, 3
 
 
 def privacy(data):
