@@ -20,7 +20,7 @@ class Randomness:
 
     def seed(self, *purpose: str | int) -> int:
         """A seed for another library's generator."""
-        return int(self._words(1, purpose)[0] >> 1)
+        return int.from_bytes(self._bytes(8, purpose), "little") >> 1
 
     def uniform(self, size: int, *purpose: str | int) -> Array:
         """Independent draws from the open interval (0, 1)."""
@@ -35,5 +35,8 @@ class Randomness:
         return np.argsort(self._words(size, purpose))
 
     def _words(self, count: int, purpose: tuple[str | int, ...]) -> Array:
-        label = "".join(f"/{part}" for part in purpose).encode()
-        return np.frombuffer(hashlib.shake_256(self.key + label).digest(8 * count), dtype="<u8")
+        return np.frombuffer(self._bytes(8 * count, purpose), dtype="<u8")
+
+    def _bytes(self, count: int, purpose: tuple[str | int, ...]) -> bytes:
+        label = "/".join(["", *map(str, purpose)]).encode()
+        return hashlib.shake_256(self.key + label).digest(count)

@@ -74,14 +74,15 @@ class Memory(Unbiased):
     def __init__(self, shares: Array, like: Array, state: State) -> None:
         super().__init__(shares, like, state)
         self._zero = np.zeros_like(like)
-        self._mean = self._stored("memory/mean")
+        self._last_read: dict[int, Array] = {}  # `Drift` needs a client's update twice in a row.
+        self._mean = self._or_zero(state.get("memory/mean"))
         self._mean_change = _Sum(like)
 
     def add(self, client: int, update: Array, chance: float) -> None:
-        news = update - self._stored(f"memory/{client}")
+        news = update - self._stored(client)
         super().add(client, news, chance)
         self._mean_change.add(self._shares[client], news)
-        self._state[f"memory/{client}"] = update
+        self._store(client, update)
 
     def finish(self) -> Array:
         step = self._mean + super().finish()
@@ -89,14 +90,22 @@ class Memory(Unbiased):
         return np.asarray(step)
 
     def forget(self, client: int) -> None:
-        self._set_mean(self._mean - float(self._shares[client]) * self._stored(f"memory/{client}"))
-        self._state[f"memory/{client}"] = self._zero
+        self._set_mean(self._mean - float(self._shares[client]) * self._stored(client))
+        self._store(client, self._zero)
 
     def _set_mean(self, mean: Array) -> None:
         self._mean = self._state["memory/mean"] = mean
 
-    def _stored(self, name: str) -> Array:
-        stored = self._state.get(name)
+    def _store(self, client: int, update: Array) -> None:
+        self._state[f"memory/{client}"] = update
+        self._last_read = {}
+
+    def _stored(self, client: int) -> Array:
+        if client not in self._last_read:
+            self._last_read = {client: self._or_zero(self._state.get(f"memory/{client}"))}
+        return self._last_read[client]
+
+    def _or_zero(self, stored: Array | None) -> Array:
         return self._zero if stored is None else stored
 
 
@@ -107,7 +116,7 @@ class Drift(Memory):
     """
 
     def correction(self, client: int) -> Array:
-        return np.asarray(self._mean - self._stored(f"memory/{client}"))
+        return np.asarray(self._mean - self._stored(client))
 
 
 AGGREGATORS = {"unbiased": Unbiased, "average": Average, "memory": Memory, "drift": Drift}

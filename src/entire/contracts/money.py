@@ -22,7 +22,8 @@ class Terms:
 
     def earned(self, updates: int) -> int:
         """The running total is rounded down, never each instalment, so that errors do not add up."""
-        return updates * self.price.numerator // self.price.denominator
+        numerator, denominator = self.price.as_integer_ratio()
+        return updates * numerator // denominator
 
 
 @functools.lru_cache(maxsize=4096)

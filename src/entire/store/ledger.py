@@ -21,6 +21,7 @@ from entire.store.state import StoredState
 
 FORMAT_VERSION = 1
 _APPLICATION_ID = int.from_bytes(b"ENTI")
+_CACHE_KIB = 32 * 1024  # A round touches stored updates all over the file.
 
 
 @dataclass
@@ -173,7 +174,8 @@ def open_ledger(folder: Path, *, write: bool = False) -> Iterator[Ledger]:
         with closing(sqlite3.connect(path)) as connection:
             _check_format(connection, path)
             connection.executescript(
-                "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = OFF"
+                "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = OFF;"
+                f"PRAGMA cache_size = -{_CACHE_KIB}"
                 if write
                 else "PRAGMA query_only = ON; BEGIN"
             )

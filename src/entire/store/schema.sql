@@ -19,7 +19,9 @@ CREATE TABLE invitations (
     attempt  INTEGER NOT NULL,
     position INTEGER NOT NULL REFERENCES terms,
     outcome  TEXT NOT NULL DEFAULT 'open'
-             CHECK (outcome IN ('open', 'void', 'accepted', 'missed', 'rejected')),
+             -- For IN, SQLite would build an index at every write.
+             CHECK (outcome = 'open' OR outcome = 'void' OR outcome = 'accepted'
+                    OR outcome = 'missed' OR outcome = 'rejected'),
     reason   TEXT,
     pay      INTEGER NOT NULL DEFAULT 0 CHECK (pay = 0 OR (pay > 0 AND outcome = 'accepted')),
     PRIMARY KEY (round, attempt, position)

@@ -2,10 +2,14 @@
 
 import json
 import sqlite3
+from functools import lru_cache
 
 import numpy as np
 
 from entire.arrays import Array
+
+# Every client's stored update has the same shape, and is read and written in every round.
+_shape_from_text, _shape_as_text = lru_cache(json.loads), lru_cache(json.dumps)
 
 
 class StoredState:
@@ -17,11 +21,11 @@ class StoredState:
     def get(self, name: str) -> Array | None:
         query = "SELECT dtype, shape, data FROM state WHERE name = ?"
         row = self._connection.execute(query, (name,)).fetchone()
-        return None if row is None else np.frombuffer(row[2], row[0]).reshape(json.loads(row[1]))
+        return None if row is None else np.frombuffer(row[2], row[0]).reshape(_shape_from_text(row[1]))
 
     def __setitem__(self, name: str, array: Array) -> None:
         self._connection.execute(
             "INSERT INTO state VALUES (?, ?, ?, ?) ON CONFLICT (name) DO UPDATE "
             "SET dtype = excluded.dtype, shape = excluded.shape, data = excluded.data",
-            (name, array.dtype.str, json.dumps(array.shape), np.ascontiguousarray(array).ravel().data),
+            (name, array.dtype.str, _shape_as_text(array.shape), array.tobytes()),
         )
