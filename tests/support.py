@@ -2,6 +2,7 @@
 
 import os
 import resource
+import signal
 from dataclasses import replace
 from fractions import Fraction
 
@@ -110,6 +111,7 @@ def logged_command(arguments, log, file_limit):
     output = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
     os.dup2(output, 1)
     os.dup2(output, 2)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A suite started in the background ignores Ctrl-C.
     if file_limit:
         resource.setrlimit(resource.RLIMIT_FSIZE, (file_limit, file_limit))
     main(arguments)
