@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PIP := -m pip install --quiet --constraint constraints.txt
+PIP := -m pip install --quiet --no-compile --constraint constraints.txt
+# pip compiles on one core, and every package's tests too. Some files are for newer Pythons and fail, harmlessly.
+COMPILE := -m compileall -qq -j 0 -x 'site-packages/.*/(tests|testing/_internal)/' .venv/lib || true
 # DATA=folder holds mnist/, fashion-mnist/ and cifar-10/. Without it they are downloaded once.
 DATA_FLAG := $(if $(DATA),--data $(DATA))
 
@@ -35,10 +37,12 @@ experiments: .venv/dev
 .venv/core: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python $(PIP) --editable .
+	$(BIN)/python $(COMPILE)
 	touch $@
 
 .venv/dev: .venv/core
 	$(BIN)/python $(PIP) --editable '.[dev]'
+	$(BIN)/python $(COMPILE)
 	touch $@
 
 .venv-pfl/ready: constraints.txt

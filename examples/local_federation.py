@@ -123,7 +123,8 @@ class LocalFederation:
                 "status"
             ]
 
-        wait_until(lambda: status().startswith("finished"), "the run", seconds, pause=6)
+        # Each question starts a process that competes with the nodes, so ask seldom.
+        wait_until(lambda: status().startswith("finished"), "the run", seconds, pause=15)
         if status() != "finished:completed":
             raise RuntimeError("The run failed:\n" + self.call("flwr", "log", run_id, "here", "--show"))
 

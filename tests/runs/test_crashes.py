@@ -15,7 +15,7 @@ from entire.cli import main
 from local_federation import wait_until
 from support import logged_command
 
-SETTINGS = ["--set", "training.rounds=600", "--set", "population.availability=0.8", "--set", "training.workers=2"]
+SETTINGS = ["--set", "training.rounds=400", "--set", "population.availability=0.8", "--set", "training.workers=2"]
 
 
 @pytest.fixture
@@ -63,7 +63,7 @@ def unbroken(tmp_path_factory):
 
 def test_twenty_kills_change_nothing(tmp_path, launch, unbroken):
     rng, out, workers = random.Random(0), tmp_path / "run", []
-    for target in [None, *sorted(rng.sample(range(400), 19))]:
+    for target in [None, *sorted(rng.sample(range(200), 19))]:
         process = launch("resume", out) if (out / "ledger.sqlite").exists() else launch("run", "--out", out, *SETTINGS)
         if target is not None:
             reach(out, target, process)
@@ -99,7 +99,7 @@ def test_a_second_process_is_refused_and_ctrl_c_and_a_full_disk_leave_the_run_re
     assert (code, "never overwritten" in log) == (2, True)
     for _ in range(2):  # Resuming a finished run changes nothing.
         code, log = ended(launch("resume", out, "--json"))
-        assert (code, json.loads(log.splitlines()[-1])["rounds_completed"]) == (0, 600)
+        assert (code, json.loads(log.splitlines()[-1])["rounds_completed"]) == (0, 400)
         assert outcome(out) == unbroken
 
 

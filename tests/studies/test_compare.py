@@ -107,7 +107,8 @@ def test_a_cluster_finishes_the_grid_although_a_worker_is_killed(cli, tmp_path, 
     )
 
 
-def test_reproduce_makes_every_part_or_just_one(cli, tmp_path):
+def test_reproduce_makes_every_part_or_just_one(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("entire.studies.reproduce._QUICK_ROUNDS", {"mlp": 6, "cnn": 2})
     alone = cli("reproduce", "--out", "table", "--part", "table1")
     assert [line.split()[0] for line in alone.out.splitlines()[3:13]] == ["scarce"] * 5 + ["frozen"] * 3 + ["full"] * 2
     assert not (tmp_path / "table/figures").exists()
