@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := -m pip install --quiet --no-compile --constraint constraints.txt
 # pip compiles on one core, and every package's tests too. Some files are for newer Pythons and fail, harmlessly.
-COMPILE := -m compileall -qq -j 0 -x 'site-packages/.*/(tests|testing/_internal)/' .venv/lib || true
+COMPILE := -m compileall -qq -j 0 -x 'site-packages/.*/(tests|testing/_internal)/' src .venv/lib || true
 # DATA=folder holds mnist/, fashion-mnist/ and cifar-10/. Without it they are downloaded once.
 DATA_FLAG := $(if $(DATA),--data $(DATA))
 

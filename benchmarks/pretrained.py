@@ -108,7 +108,7 @@ def resnet18(data):
     """CIFAR-10 at 96 pixels. The head is first fitted to the pretrained features of 1,000 other images."""
     import timm
 
-    from entire.data.images import load_images
+    from entire.data.corpus import load_images
 
     corpus = load_images("cifar-10", data and data / "cifar-10")
     torch.manual_seed(0)

@@ -12,6 +12,7 @@ import pytest
 
 from entire import EntireError
 from entire.data import images
+from entire.data.corpus import load_images
 from entire.data.partitions import partition
 
 PIXELS = np.random.default_rng(0).integers(256, size=(40, 28, 28), dtype=np.uint8)
@@ -59,7 +60,7 @@ def mirror(tmp_path, monkeypatch):
 def test_a_data_set_is_downloaded_once(tmp_path, mirror):
     asked = mirror("mnist", write_idx(tmp_path / "served"))
     for _ in range(2):
-        corpus = images.load_images("mnist", None)
+        corpus = load_images("mnist", None)
     assert len(asked) == 4
     assert corpus.train.inputs[:, 0].numpy() == pytest.approx((PIXELS - 33.3) / 78.6, abs=1e-5)
     assert corpus.test.targets[:11].tolist() == [*range(10), 0]
@@ -69,7 +70,7 @@ def test_a_download_with_the_wrong_checksum_is_refused_and_not_kept(tmp_path, mi
     mirror("mnist", write_idx(tmp_path / "served"))
     (tmp_path / "served" / "train-images-idx3-ubyte.gz").write_bytes(b"something else")
     with pytest.raises(EntireError, match="does not match"):
-        images.load_images("mnist", None)
+        load_images("mnist", None)
     assert not list((tmp_path / "cache" / "mnist").iterdir())
 
 
@@ -80,7 +81,7 @@ def test_cifar_is_unpacked_from_its_archive(tmp_path, mirror, monkeypatch):
         for name in ("test_batch", *(f"data_batch_{number}" for number in range(1, 6))):
             archive.add(tmp_path / "batch", f"cifar-10-batches-bin/{name}.bin")
     mirror("cifar-10", tmp_path)
-    train = images.load_images("cifar-10", None).train
+    train = load_images("cifar-10", None).train
     assert (train.inputs.shape, train.targets.tolist()) == ((10, 3, 32, 32), [7] * 10)
     assert train.inputs[0, :, 5, 5].tolist() == pytest.approx([-115.3 / 63, -103 / 62.1, -83.9 / 66.7])
 

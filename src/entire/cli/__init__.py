@@ -9,9 +9,10 @@ def main(arguments: list[str] | None = None) -> None:
     """Run one command, and raise `SystemExit` with its exit code."""
 
     def command() -> int:
-        from entire.processes import interrupts_held
+        from entire.processes import interrupts_held, loading_modules
 
-        with interrupts_held():  # Python loses a Ctrl-C that falls into the import system's callbacks.
+        # Python loses a Ctrl-C that falls into the import system's callbacks.
+        with interrupts_held(), loading_modules():
             from entire.cli.app import dispatch
 
         return dispatch(sys.argv[1:] if arguments is None else list(arguments))

@@ -1,6 +1,5 @@
 """Commands that start a run and go on with it."""
 
-import gc
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib import resources
@@ -14,13 +13,16 @@ from entire.accounts.decline import decline_warnings
 from entire.accounts.result import Result
 from entire.cli.options import ConfigFile, Force, Json, RunFolder, Settings, read_config
 from entire.cli.terminal import complain, only_json, save, show, show_json, warn
+from entire.data.images import reading_ahead
 from entire.errors import InputError
 from entire.federation.fleet import Offer
+from entire.processes import loading_modules
 from entire.reporting.accounts import (
     result_document,
     summary_lines,
 )
 from entire.reporting.menus import audit_lines, offer_sheets
+from entire.reporting.painters import painters_ready
 from entire.settings.loading import parse_assignment
 from entire.settings.schema import Config
 from entire.store.folder import has_run, require_run
@@ -54,14 +56,16 @@ def run(
     """Sign simulated clients, train the model, and record their pay."""
     config = read_config(config_file, settings)
     config.build_market()  # Refuse a bad market before the seconds that PyTorch takes to load.
-    _go(out, as_json, config=config)
+    with painters_ready(), reading_ahead(config):
+        _go(out, as_json, config=config)
 
 
 def resume(folder: RunFolder, settings: Settings = None, as_json: Json = False) -> None:
     """Go on with a run after a crash or Ctrl-C. --set may move its data or change its workers."""
     changes = dict(map(parse_assignment, settings or ()))
     require_run(folder)
-    _go(folder, as_json, changes=changes)
+    with painters_ready():
+        _go(folder, as_json, changes=changes)
 
 
 def stop(folder: RunFolder, as_json: Json = False) -> None:
@@ -94,7 +98,8 @@ def extend(
         if value is not None and changes.setdefault(key, value) != value:
             raise InputError(f"--set {key} contradicts an option of this command. Keep one of the two.")
     require_run(folder)
-    _go(folder, as_json, changes=changes, extends=True)
+    with painters_ready():
+        _go(folder, as_json, changes=changes, extends=True)
 
 
 def _go(
@@ -106,7 +111,7 @@ def _go(
     extends: bool = False,
 ) -> None:
     """Start a run with `config`, or else go on with one."""
-    with _loading():
+    with loading_modules():
         from entire.data.examples import Corpus
         from entire.runs.columns import data_report
         from entire.runs.doors.configured import ConfiguredDoor
@@ -143,17 +148,6 @@ def _go(
 
 def _where(folder: Path) -> str:
     return f"The model, the statement and report.html are in {folder}."
-
-
-@contextmanager
-def _loading() -> Iterator[None]:
-    """PyTorch's import makes many objects that never die. Not scanning them saves a fifth of the start-up."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 @contextmanager

@@ -4,15 +4,17 @@ import functools
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from entire.aggregation.privacy import privacy_policy
 from entire.arrays import Array
 from entire.data.examples import Corpus, Examples
 from entire.data.files import held_out_files, passed_over, training_files
-from entire.data.images import load_images
+from entire.data.images import CLASSES, SOURCES, images_folder, read_images
 from entire.data.partitions import held_out, partition, rows_by_owner
 from entire.errors import InputError
 from entire.randomness import Randomness
@@ -31,6 +33,14 @@ _TABLE_KEYS = (
     "test_file",
     "preprocessing",
 )
+
+
+def load_images(name: str, folder: Path | None) -> Corpus:
+    train, test = (Examples(torch.from_numpy(x), torch.from_numpy(y)) for x, y in read_images(name, folder))
+    source = SOURCES[name]
+    return Corpus(train, test, CLASSES, {"pixels": {"mean": source.mean, "deviation": source.deviation}})
+
+
 # A study runs many cells on one data set in each process.
 _cached_images = functools.lru_cache(maxsize=1)(load_images)
 
@@ -56,7 +66,7 @@ def load_corpus(config: Config, *, first_rules: bool = False, encoding: Mapping[
             f"data.{stray[0]} describes your own file, but data.file is not set. Set it, or remove the key."
         )
     else:
-        corpus = _cached_images(data.name, None if data.path is None else config.locate(data.path))
+        corpus = _cached_images(data.name, images_folder(config))
     if data.validation_share:
         held = set_aside(config, corpus, data.validation_share, "validation")
         test_owners = corpus.owners[held] if corpus.owners is not None and held.any() else None

@@ -1,24 +1,28 @@
-"""The built-in image data sets. Pixels are standardised by fixed constants, so nothing is fitted."""
+"""The built-in image data sets. Pixels are standardised by fixed constants, so nothing is fitted.
+
+It needs no PyTorch, so the files can be read while that loads.
+"""
 
 import gzip
 import math
 import os
 import tarfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
-import torch
 
 from entire.arrays import Array
-from entire.data.examples import Corpus, Examples
 from entire.errors import InputError
+from entire.settings.schema import Config
 
 Split: TypeAlias = tuple[Array, Array]
-_CLASSES = 10
+CLASSES = 10
 _IDX_FILES = (
     "train-images-idx3-ubyte.gz",
     "train-labels-idx1-ubyte.gz",
@@ -42,19 +46,53 @@ class Source:
     deviation: tuple[float, ...]
 
 
-def load_images(name: str, folder: Path | None) -> Corpus:
+# What is being read ahead, by the data set's name and folder.
+_ahead: dict[tuple[str, Path | None], Future[tuple[Split, Split]]] = {}
+
+
+@contextmanager
+def reading_ahead(config: Config) -> Iterator[None]:
+    """Read files that are here already on another core, for a `read_images` in the block. It raises any error."""
+    name, folder = config.data.name, images_folder(config)
+    files = () if config.data.file else SOURCES[name].md5
+    with ThreadPoolExecutor(1) as reader:
+        if files and (folder or all((_cache(name) / file).is_file() for file in files)):
+            _ahead[name, folder] = reader.submit(_standardised, name, folder)
+        reader.shutdown(wait=False)  # Or its thread would still be there when the workers are forked.
+        try:
+            yield
+        finally:
+            _ahead.clear()
+
+
+def images_folder(config: Config) -> Path | None:
+    return None if config.data.path is None else config.locate(config.data.path)
+
+
+def read_images(name: str, folder: Path | None) -> tuple[Split, Split]:
+    """The training set and the test set."""
+    started = _ahead.pop((name, folder), None)
+    return started.result() if started else _standardised(name, folder)
+
+
+def _standardised(name: str, folder: Path | None) -> tuple[Split, Split]:
     source = SOURCES[name]
     if name != "digits" and folder is not None and not folder.is_dir():
         raise InputError(f"data.path is {str(folder)!r}, which is no folder. Name the folder with {name}'s files.")
-    mean, deviation = (torch.tensor(values)[:, None, None] for values in (source.mean, source.deviation))
-    train, test = (
-        Examples(
-            torch.from_numpy(images.astype(np.float32)).sub_(mean).div_(deviation),
-            torch.tensor(labels).long(),
-        )
-        for images, labels in source.read(folder or _download(name, source))
-    )
-    return Corpus(train, test, _CLASSES, {"pixels": {"mean": source.mean, "deviation": source.deviation}})
+    mean, deviation = (np.array(values, np.float32)[:, None, None] for values in (source.mean, source.deviation))
+
+    def standardised(images: Array, labels: Array) -> Split:
+        pixels = np.subtract(images, mean, dtype=np.float32)
+        return np.divide(pixels, deviation, out=pixels), labels.astype(np.int64)
+
+    train, test = source.read(folder or _download(name, source))
+    return standardised(*train), standardised(*test)
+
+
+def _cache(name: str) -> Path:
+    import pooch
+
+    return Path(os.environ.get("ENTIRE_CACHE") or pooch.os_cache("entire")) / name
 
 
 def _download(name: str, source: Source) -> Path:
@@ -62,7 +100,7 @@ def _download(name: str, source: Source) -> Path:
         return Path()
     import pooch
 
-    cache = Path(os.environ.get("ENTIRE_CACHE") or pooch.os_cache("entire")) / name
+    cache = _cache(name)
     try:
         for file, md5 in source.md5.items():
             unpack = pooch.Untar(extract_dir=".") if file.endswith(".tar.gz") else None
@@ -107,7 +145,7 @@ def _idx(folder: Path, name: str, dimensions: int) -> Array:
 
 
 def _labelled(place: Path, images: Array, labels: Array) -> Split:
-    if len(images) != len(labels) or labels.max() >= _CLASSES:
+    if len(images) != len(labels) or labels.max() >= CLASSES:
         raise _damaged(place, f"it has {len(images):,} images and {len(labels):,} labels, up to {labels.max()}")
     return images, labels
 

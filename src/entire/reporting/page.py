@@ -8,6 +8,7 @@ from pathlib import Path
 import jinja2
 
 from entire.reporting.charts import Chart, render
+from entire.reporting.painters import painted
 from entire.reporting.text import Sheet, visible
 from entire.store.folder import REPORT, write_whole
 
@@ -34,11 +35,12 @@ class Part:
 
 def write_page(folder: Path, title: str, cards: Sequence[Card], parts: Sequence[Part], *, redraw: bool = True) -> None:
     """Without `redraw`, it keeps the figures that the folder has already."""
-    images = {}
-    for chart in [chart for part in parts for chart in part.charts]:
+    charts = [chart for part in parts for chart in part.charts]
+    images, ready = {}, painted(charts)
+    for chart in charts:
         path = folder / "figures" / f"{chart.name}.svg"
         if redraw or not path.is_file():
-            write_whole(path, render(chart))
+            write_whole(path, ready.get(chart.name) or render(chart))
         images[chart.name] = base64.b64encode(path.read_bytes()).decode()
     write_whole(folder / REPORT, page_text(title, cards, parts, images))
 

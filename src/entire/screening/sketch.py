@@ -10,6 +10,7 @@ from entire.weights import Shapes
 
 _BLOCK = 2**20
 _GRID_ROWS, _GRID_CELLS = 20, 1000
+_LONGEST_PRODUCT = 2048  # Up to this length, folding by a matrix is quicker than gathering, and takes little memory.
 
 
 class Sketch:
@@ -45,11 +46,19 @@ class _Layer:
         count = min(long, grid[1])
         self._edges = np.arange(count) * long // count
         self._columns = secret.permutation(grid[1], "places", start)[:count]
+        self._fold = None
+        if long <= _LONGEST_PRODUCT:
+            self._fold = np.zeros((long, grid[1]), np.float32)
+            self._fold[self._order, np.repeat(self._columns, np.diff(self._edges, append=long))] = self._signs
 
     def add_to(self, grid: Array, vector: Array) -> None:
         matrix = vector[self._place].reshape(self._shape)
         rows = self._rows @ (matrix if self._shape[0] <= self._shape[1] else matrix.T)
-        grid[:, self._columns] += np.add.reduceat(rows.take(self._order, axis=1) * self._signs, self._edges, axis=1)
+        if self._fold is not None:
+            grid += rows @ self._fold
+        else:
+            signed = rows.take(self._order, axis=1) * self._signs
+            grid[:, self._columns] += np.add.reduceat(signed, self._edges, axis=1)
 
 
 class Grid:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 import numpy as np
+from cachetools import LRUCache
 
 from entire.arrays import Array
 from entire.errors import InputError
@@ -16,15 +17,17 @@ from entire.store.database import DamageError, begin_writing
 _shape_from_text, _shape_as_text = lru_cache(json.loads), lru_cache(json.dumps)
 MODEL_FILE = "model/file"  # What a closed period saved, so that it can be written again without data or code.
 _PIECE = 2**28  # A row holds under 10⁹ bytes.
+_CACHED_BYTES, _LEAST_CHARGED = 2**25, 2**10  # The second stands for a small array's overhead.
 
 
 class StoredState:
-    """Arrays by name, each checked as it is read. Only their checksums are held in memory."""
+    """Arrays by name, each checked as it is read. Memory holds their checksums, and the arrays used last."""
 
     def __init__(self, connection: sqlite3.Connection, total: int) -> None:
         """`total` is what the checksums must add up to, which shows an array that is missing or stale."""
         self._connection = connection
         self._checksums: dict[str, int] = dict(connection.execute("SELECT name, checksum FROM arrays"))
+        self._cached = LRUCache[str, Array](_CACHED_BYTES, lambda array: max(_LEAST_CHARGED, array.nbytes))
         self.total = total
         if any(type(one) is not int for one in self._checksums.values()) or sum(self._checksums.values()) != total:
             raise DamageError("its training state has an array too few, too many, or from another round")
@@ -32,6 +35,16 @@ class StoredState:
     def get(self, name: str) -> Array | None:
         if name not in self._checksums:
             return None
+        if (array := self._cached.get(name)) is None:
+            self._remember(name, array := self._read(name))
+        return array.view()
+
+    def _remember(self, name: str, array: Array) -> None:
+        self._cached.pop(name, None)
+        if array.nbytes <= _CACHED_BYTES // 4:
+            self._cached[name] = array
+
+    def _read(self, name: str) -> Array:
         query = "SELECT dtype, shape, data FROM arrays WHERE name = ?"
         dtype, shape, data = self._connection.execute(query, (name,)).fetchone() or ("", "", None)
         if not isinstance(data, bytes) or _checksum(name, dtype, shape, data) != self._checksums[name]:
@@ -52,6 +65,7 @@ class StoredState:
         self._connection.execute(query, (name, checksum, dtype, shape, data))
         self.total += checksum - self._checksums.get(name, 0)
         self._checksums[name] = checksum
+        self._remember(name, np.frombuffer(data, dtype).reshape(array.shape))
 
     def drop(self, prefix: str) -> None:
         """Delete the arrays whose names start so."""
@@ -62,6 +76,7 @@ class StoredState:
         for name in names:
             self._connection.execute("DELETE FROM arrays WHERE name = ?", (name,))
             self.total -= self._checksums.pop(name)
+            self._cached.pop(name, None)
 
     def names(self, prefix: str) -> list[str]:
         """Those under a prefix, without it."""
@@ -70,7 +85,7 @@ class StoredState:
     def check(self) -> None:
         """Read every array now. It finds what nothing would ask for, such as one under a wrong name."""
         for name in self._checksums:
-            self.get(name)
+            self._read(name)
 
     def read_file(self, name: str) -> bytes | None:
         pieces = self.get(f"{name}/pieces")
