@@ -48,6 +48,9 @@ class ScriptedFleet:
     def confirm(self, terms):
         self.confirmed = terms
 
+    def train_ahead(self, likely, invitations):
+        return None
+
     def notify(self, event, clients):
         self.notices.append((event, clients))
 

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,7 +24,7 @@ from entire.screening.samples import Reservoir, Sample
 from entire.screening.screen import Screen
 from entire.screening.verdict import Update
 from entire.settings.resolved import ResolvedConfig
-from entire.store.entries import Refusal, RefusalReason, RoundEnded, StopReason
+from entire.store.entries import Invited, Refusal, RefusalReason, RoundEnded, StopReason
 from entire.weights import Layout, Weights
 
 _SILENT = Failure("missed", "no reply in time")
@@ -47,6 +48,15 @@ class Scrutiny:
 
     screen: Screen | None = None
     reservoir: Reservoir | None = None
+
+
+@dataclass
+class _Ahead:
+    """The next round as it looks before this one is committed. The fleet may have begun on it."""
+
+    drawn: list[int]
+    likely: Invited
+    replies: Iterator[Reply] | None = None
 
 
 class Coordinator:
@@ -79,6 +89,7 @@ class Coordinator:
         self.model = GlobalModel(method, config.training, learner.layout, examples, keeper.ledger.state)
         self._signed = int(np.count_nonzero(levels))
         self._selection, self._forfeits_seen = Selection(config, keeper.ledger.state), 0
+        self._ahead: _Ahead | None = None
 
     def run(self, on_round: Callable[[RoundEnded], None] = lambda _: None) -> StopReason:
         """`on_round` is called after each commit."""
@@ -88,20 +99,43 @@ class Coordinator:
             self._fleet.confirm({member.client: member.terms for member in books.members if not member.left})
         while not period.stop_reason and books.rounds_completed < period.last_round:
             self._clock += wait_for_turn(self._keeper, self._config.federation.round_every)
-            record = self._paymaster.open_round(self._method.invite(self._draws, books.rounds_completed + 1).tolist())
+            drawn = self._ahead.drawn if self._ahead else self._draw(books.rounds_completed + 1)
+            record = self._paymaster.open_round(drawn)
             if not isinstance(record, RoundRecord):
                 return record
             self._train(record)
+            if not record.stop_reason and record.invited.round < period.last_round:
+                self._look_ahead(record.invited.round + 1)
             self._commit(record)
             on_round(period.rounds[-1])
         return period.stop_reason or "completed"
 
+    def _draw(self, round_number: int) -> list[int]:
+        return list(self._method.invite(self._draws, round_number).tolist())
+
+    def _look_ahead(self, round_number: int) -> None:
+        """So that simulated clients need not wait for the commit. An error comes again when the round opens."""
+        with suppress(Exception):
+            drawn = self._draw(round_number)
+            indexes = [index for index in drawn if self._books.members[index].invitable]
+            self._ahead = ahead = _Ahead(drawn, Invited(round=round_number, attempt=1, indexes=indexes))
+            ahead.replies = self._fleet.train_ahead(self._round(ahead.likely), self._invitations(ahead.likely))
+
+    def _replies(self, invited: Invited) -> Iterator[Reply]:
+        ahead, self._ahead = self._ahead, None
+        if ahead and ahead.replies and ahead.likely == invited:
+            return ahead.replies
+        return self._fleet.train(self._round(invited), self._invitations(invited))
+
+    def _round(self, invited: Invited) -> Round:
+        clients = [self._books.members[index].client for index in invited.indexes]
+        deadline = self._config.federation.round_seconds
+        return Round(invited.round, invited.attempt, clients, self.model.weights, self._local, deadline)
+
     def _train(self, record: RoundRecord) -> None:
-        invited, members = record.invited, self._books.members
+        invited = record.invited
         chances = {index: self._chance(index) for index in invited.indexes}
-        clients, deadline = [members[index].client for index in chances], self._config.federation.round_seconds
-        current = Round(invited.round, invited.attempt, clients, self.model.weights, self._local, deadline)
-        updates = self._well_formed(self._fleet.train(current, self._invitations(record)), record, chances)
+        updates = self._well_formed(self._replies(invited), record, chances)
         for update, scale in self._screened(updates, record):
             self.model.add(update.client, update.content, chances[update.client], update.correction, scale)
         for index in chances.keys() - record.delivered:
@@ -131,17 +165,22 @@ class Coordinator:
             suspended = self._paymaster.end_round(record)
             for index in sorted(record.failures):
                 if books.members[index].misses_in_a_row == self._training.forget_after:
-                    self.model.forget(index)
+                    self._forget(index)
             # A forfeit comes from another process, and suspends too.
             ruled = [index for index in books.forfeits[self._forfeits_seen :] if books.members[index].suspended]
             self._forfeits_seen = len(books.forfeits)
             for index in [*suspended, *ruled]:
-                self.model.forget(index)
+                self._forget(index)
         if suspended:
             self._fleet.notify("suspended", [books.members[index].client for index in suspended])
         # With time to spare, a receipt need not wait for the next invitation. Its timing would tell the cohort's size.
         if self._config.federation.round_every and self._method.privacy.may_react_to_replies:
             self._fleet.notify("committed", [books.members[index].client for index in sorted(record.delivered)])
+
+    def _forget(self, index: int) -> None:
+        self.model.forget(index)
+        if self._ahead:
+            self._ahead.replies = None  # Their corrections are out of date.
 
     def _chance(self, index: int) -> float:
         """That this invitee's update is here. The floor bounds the weight of a client that returns."""
@@ -149,15 +188,15 @@ class Coordinator:
         availability = (member.delivered + 1) / (member.invited + 1)
         return member.terms.participation * max(availability, self._training.availability_floor)
 
-    def _invitations(self, record: RoundRecord) -> Iterator[Invitation]:
+    def _invitations(self, invited: Invited) -> Iterator[Invitation]:
         """Made one at a time, since each may carry a correction as large as the model."""
-        for index in record.invited.indexes:
+        for index in invited.indexes:
             member = self._books.members[index]
-            assignment = Assignment(self._seed(record, index), self.model.correction(index))
+            assignment = Assignment(self._seed(invited, index), self.model.correction(index))
             yield Invitation(member.client, assignment)
 
-    def _seed(self, record: RoundRecord, index: int) -> int:
-        return self._seeds.seed("local training", record.invited.round, index)
+    def _seed(self, invited: Invited, index: int) -> int:
+        return self._seeds.seed("local training", invited.round, index)
 
     def _well_formed(
         self, replies: Iterable[Reply], record: RoundRecord, chances: Mapping[int, float]
@@ -177,7 +216,7 @@ class Coordinator:
         member, correction = self._books.members[index], self.model.correction(index)
         record.delivered.add(index)
         if self._reservoir:
-            assignment = Assignment(self._seed(record, index), correction)
+            assignment = Assignment(self._seed(record.invited, index), correction)
             sample = Sample(record.invited.round, self.model.weights, assignment, content)
             self._reservoir.consider(index, len(member.rulings), sample)
         travel = self._local.rate(member.examples) * self._local.steps(member.examples)

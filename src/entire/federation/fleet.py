@@ -147,6 +147,12 @@ class Fleet(Protocol):
     def train(self, current: Round, invitations: Iterable[Invitation]) -> Iterator[Reply]:
         """Yield the replies that arrive before the deadline, in any order."""
 
+    def train_ahead(self, likely: Round, invitations: Iterable[Invitation]) -> Iterator[Reply] | None:
+        """Begin a round that is not in the ledger yet and may never be, or give None if a client would work for it.
+
+        The replies are those of `train`. They may be dropped unread.
+        """
+
     def notify(self, event: str, clients: Sequence[str]) -> None:
         """Tell these clients how their accounts stand after the event, without waiting for them."""
 

@@ -120,6 +120,9 @@ class FlowerFleet:
             _log.warning("These nodes did not evaluate the model in time: %s.", ", ".join(silent[:20]))
         return found
 
+    def train_ahead(self, likely: Round, invitations: Iterable[Invitation]) -> None:
+        """A node is only ever asked for work that the ledger has promised to pay."""
+
     def notify(self, event: str, clients: Sequence[str]) -> None:
         """Nobody waits for their answers, which a suspended node has no reason to give."""
         online = self._post.online()

@@ -95,8 +95,12 @@ class SimulatedFleet:
             updates = self._with_cheats(self._cheaters, current, places, turns)
         else:
             updates = zip(places, self._workers.train(current.weights, current.local, turns, len(places)), strict=True)
-        for place, update in updates:
-            yield Reply(names[place], current.number, current.attempt, update)
+        return (Reply(names[place], current.number, current.attempt, update) for place, update in updates)
+
+    def train_ahead(self, likely: Round, invitations: Iterable[Invitation]) -> Iterator[Reply] | None:
+        """Cheats have a memory, and a user's loop may leave traces."""
+        is_harmless = not (self._cheaters or self._population.own_loop)
+        return self.train(likely, invitations) if is_harmless and self._workers.are_forked else None
 
     def assess(self, weights: Weights, requests: Mapping[str, Request]) -> dict[str, Assessment]:
         answers = {client: self._population.assess(client, weights, request) for client, request in requests.items()}

@@ -5,11 +5,12 @@ import math
 import mmap
 import multiprocessing
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
-from concurrent.futures import Future, ProcessPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -47,6 +48,7 @@ class Workers:
         """`threads` are this process's, and by default as many as there are workers."""
         self._trainer, self._like, self._count, self._threads = trainer, like, count, threads or count
         self._pool: ProcessPoolExecutor | None = None
+        self._sent: deque[Future[list[_Made]]] = deque()
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -63,38 +65,49 @@ class Workers:
                 self._stop()
                 torch.set_num_threads(threads_before)
 
+    @property
+    def are_forked(self) -> bool:
+        return self._pool is not None
+
     def train(self, weights: Weights, local: LocalTraining, turns: Iterable[Turn], count: int) -> Iterator[Weights]:
-        """Each of the `count` updates is valid until the next is asked for."""
+        """Each of the `count` updates is valid until the next is asked for. Forked workers begin at once.
+
+        What is left of an earlier call is dropped.
+        """
         lanes = self._count if self._pool else 1
         group_count = min(count, lanes * math.ceil(count / (lanes * self._trainer.group_size)))
         turns = iter(turns)
         groups = (list(itertools.islice(turns, (count + place) // group_count)) for place in range(group_count))
         if self._pool is None:
-            for group in groups:
-                yield from self._trainer.train(weights, local, group)
-            return
+            return (update for group in groups for update in self._trainer.train(weights, local, group))
+        wait(self._sent)  # They read and write the shared memory.
+        self._sent.clear()
         self._parameters[:] = weights.parameters
-        waiting: deque[tuple[int, Future[list[_Made]]]] = deque()
-        try:
-            for slot, group in zip(itertools.cycle(range(len(self._slots))), groups):
-                if len(waiting) == len(self._slots):
-                    yield from self._collect(*waiting.popleft())
-                for row, turn in zip(self._slots[slot], group, strict=False):
-                    if turn.assignment.correction is not None:
-                        row[:] = turn.assignment.correction
-                brief = [_corrected(turn, _IN_THE_SLOT) for turn in group]
-                waiting.append((slot, self._pool.submit(_work, slot, weights.buffers, local, brief)))
-            while waiting:
-                yield from self._collect(*waiting.popleft())
-        except BrokenProcessPool as error:
-            raise EntireError(
-                "A training process died, perhaps for lack of memory. Every committed round is safe: "
-                "resume the run, with a lower training.workers if it happens again."
-            ) from error
+        send = partial(self._send, weights.buffers, local)
+        for slot, group in zip(range(len(self._slots)), groups, strict=False):
+            send(slot, group)
+        return self._collected(groups, send)
 
-    def _collect(self, slot: int, result: "Future[list[_Made]]") -> Iterator[Weights]:
-        for row, made in zip(self._slots[slot], result.result(), strict=False):
-            yield replace(made.update, parameters=row) if made.in_the_slot else made.update
+    def _send(self, buffers: Buffers, local: LocalTraining, slot: int, group: list[Turn]) -> None:
+        assert self._pool is not None
+        for row, turn in zip(self._slots[slot], group, strict=False):
+            if turn.assignment.correction is not None:
+                row[:] = turn.assignment.correction
+        brief = [_corrected(turn, _IN_THE_SLOT) for turn in group]
+        with _deaths_explained():
+            self._sent.append(self._pool.submit(_work, slot, buffers, local, brief))
+
+    def _collected(self, unsent: Iterator[list[Turn]], send: Callable[[int, list[Turn]], None]) -> Iterator[Weights]:
+        """A slot that has been read takes the next group."""
+        for slot in itertools.cycle(range(len(self._slots))):
+            if not self._sent:
+                return
+            with _deaths_explained():
+                results = self._sent.popleft().result()
+            for row, made in zip(self._slots[slot], results, strict=False):
+                yield replace(made.update, parameters=row) if made.in_the_slot else made.update
+            if group := next(unsent, None):
+                send(slot, group)
 
     def _fork(self) -> None:
         shape = (2 * self._count, self._trainer.group_size, len(self._like))
@@ -114,6 +127,18 @@ class Workers:
         if self._pool is not None:
             self._pool.shutdown(cancel_futures=True)
             self._pool = None
+            self._sent.clear()
+
+
+@contextmanager
+def _deaths_explained() -> Iterator[None]:
+    try:
+        yield
+    except BrokenProcessPool as error:
+        raise EntireError(
+            "A training process died, perhaps for lack of memory. Every committed round is safe: "
+            "resume the run, with a lower training.workers if it happens again."
+        ) from error
 
 
 def _start(workers: Workers) -> None:
