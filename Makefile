@@ -37,7 +37,7 @@ bench: .venv/dev .venv-pfl/ready .venv-fedjax/ready
 experiments: .venv/dev
 	for name in accuracy small headline markets privacy; do $(BIN)/python benchmarks/experiments.py $$name $(DATA_FLAG) || exit; done
 
-.venv/core: pyproject.toml constraints.txt
+.venv/core: pyproject.toml setup.py constraints.txt src/entire/learning/_descent.c
 	$(PYTHON) -m venv .venv
 	$(BIN)/python $(PIP) --editable .
 	$(BIN)/python $(COMPILE)

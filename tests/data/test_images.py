@@ -9,11 +9,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 
 from entire import EntireError
 from entire.data import images
 from entire.data.corpus import load_images
 from entire.data.partitions import partition
+from entire.settings.loading import build_config
 
 PIXELS = np.random.default_rng(0).integers(256, size=(40, 28, 28), dtype=np.uint8)
 
@@ -111,3 +113,17 @@ def test_partitions_deal_every_row_once(name, fewest, most):
     assert len(parts) == 20
     assert min(map(len, parts)) >= 1
     assert fewest <= np.mean([len(set(labels[rows])) for rows in parts]) <= most
+
+
+def test_reading_ahead_gives_the_same_pixels_and_downloads_nothing(tmp_path, mirror):
+    asked = mirror("mnist", write_idx(tmp_path / "served"))
+    config = build_config({}, tmp_path, {"data.name": "mnist"})
+    with images.reading_ahead(config):
+        assert (images._ahead, asked) == ({}, [])
+        plain = load_images("mnist", None).train.inputs
+    with images.reading_ahead(config):
+        assert images._ahead
+        assert load_images("mnist", None).train.inputs.equal(plain)
+        assert not images._ahead
+    # The digests of stored runs were made with PyTorch's arithmetic.
+    assert plain[:, 0].equal((torch.tensor(PIXELS).float() - torch.tensor([33.3])) / torch.tensor([78.6]))

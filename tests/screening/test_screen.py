@@ -15,6 +15,7 @@ from entire.accounts.doubt import Doubt
 from entire.learning.network import Network
 from entire.learning.reference import ReferenceExamples
 from entire.randomness import Randomness
+from entire.screening import sketch
 from entire.screening import verdict as reasons
 from entire.screening.evidence import Evidence, Past, Remainder
 from entire.screening.geometry import texture
@@ -383,3 +384,10 @@ def test_among_updates_of_adamw_only_one_with_neither_texture_nor_fit_is_noise(f
     evidence = Evidence(0, 128, 9, Past(fit=best_fit), [0] * len(TESTS), floor=3e-4, own=left, left=left, fit=fit)
     evidence.freshness = 0.0
     assert judge(Signs(0.089, complete=True, linear=False, alone=False), evidence, usual).verdict.reason == reason
+
+
+def test_a_grid_is_the_same_by_a_product_and_by_gathering(monkeypatch):
+    shapes, secret = {"wide": (30, 700), "bias": (30,), "tall": (40, 3)}, Randomness.from_seed(0)
+    vector, by_product = np.random.default_rng(0).normal(size=21150), sketch.Grid(shapes, secret)
+    monkeypatch.setattr(sketch, "_LONGEST_PRODUCT", 0)
+    assert by_product(vector) == pytest.approx(sketch.Grid(shapes, secret)(vector), abs=1e-9)

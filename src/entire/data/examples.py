@@ -4,7 +4,7 @@ import copy
 import hashlib
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -224,10 +224,15 @@ def _as_examples(dataset: AnyDataset) -> Examples | None:
     return None
 
 
-def data_digest(datasets: Iterable[tuple[str, AnyDataset]]) -> str:
+def are_plain_rows(datasets: Iterable[AnyDataset]) -> bool:
+    """Reading them runs none of the user's code, which may augment examples at random."""
+    return all(isinstance(dataset, Examples) for dataset in datasets)
+
+
+def data_digest(datasets: Sequence[tuple[str, AnyDataset]]) -> str:
     """A digest of who holds which examples, in which order."""
     digest = hashlib.sha256()
-    with seeded(0, _CPU):  # A data set may augment its examples at random.
+    with nullcontext() if are_plain_rows(dataset for _, dataset in datasets) else seeded(0, _CPU):
         for name, dataset in datasets:
             digest.update(f"{name}\0{size(dataset)}\0".encode())
             with reading(repr(name) if name[:1] > "\0" else f"the {name[1:] or 'test'} set"):

@@ -30,11 +30,11 @@ class Layer:
     activation: Activation | None = None
 
 
-_RELU = Activation(Tensor.relu_, lambda gradient, output: torch.ops.aten.threshold_backward(gradient, output, 0))
+RELU = Activation(Tensor.relu_, lambda gradient, output: torch.ops.aten.threshold_backward(gradient, output, 0))
 _TANH = Activation(Tensor.tanh_, torch.ops.aten.tanh_backward)
 _SIGMOID = Activation(Tensor.sigmoid_, torch.ops.aten.sigmoid_backward)
 _ACTIVATIONS: dict[Any, Activation] = {
-    **dict.fromkeys([nn.ReLU, functional.relu, torch.relu, "relu"], _RELU),
+    **dict.fromkeys([nn.ReLU, functional.relu, torch.relu, "relu"], RELU),
     **dict.fromkeys([nn.Tanh, torch.tanh, "tanh"], _TANH),
     **dict.fromkeys([nn.Sigmoid, torch.sigmoid, "sigmoid"], _SIGMOID),
 }

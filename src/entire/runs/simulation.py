@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -12,7 +13,7 @@ from torch import nn
 from entire.aggregation.assessment import Assessment, Request
 from entire.arrays import Array
 from entire.data.commitments import commitment
-from entire.data.examples import AnyDataset, data_digest, reading, size
+from entire.data.examples import AnyDataset, are_plain_rows, data_digest, reading, size
 from entire.errors import InputError, suggestion
 from entire.fleets.simulated.cheating import Cast, Cheaters
 from entire.fleets.simulated.dropouts import Dropouts
@@ -97,7 +98,10 @@ class Simulation:
             partial(self._assess, network, initial),
             {name for one in earlier for name in one.names} - set(names),
         )
-        clients = self._population(judge, commits=commits, checked=config.screening.spot_checks > 0)
+        named = self._all_datasets()
+        with ThreadPoolExecutor(1) as beside:  # Hashing leaves Python's lock free.
+            begun = beside.submit(data_digest, named) if are_plain_rows(own for _, own in named) else None
+            clients = self._population(judge, commits=commits, checked=config.screening.spot_checks > 0)
         fleet = SimulatedFleet(
             replace(clients, absent=set(population.absent) - gone),
             workers,
@@ -111,10 +115,6 @@ class Simulation:
             return workers.running()
 
         places = {name: place for place, name in enumerate(names)}
-        # Clients' tests that are rows of the test set add nothing, and released runs have digests without them.
-        tests = {f"\0test {name}": own for name, own in self.client_tests.items() if self.test_owners is None}
-        others = {"": self.test, "\0reference": self.reference, "\0validation": self.validation, **tests}
-        servers = [(name, own) for name, own in others.items() if own is not None]
         evaluator = Evaluator(network, self.test, self.loss, self.metrics, trainer.forward, self.test_owners)
         return Job(
             config=changed(config, {"training.workers": count}),
@@ -124,12 +124,18 @@ class Simulation:
             training=training,
             reference=self.reference,
             auditor=lambda client, local, samples: repeat_all(trainer, places[client], local, samples),
-            data_digest=data_digest([*self.datasets.items(), *servers]),
+            data_digest=begun.result() if begun else data_digest(named),
             warnings=[*_naming_cheats(cast, names), *([_NO_WORKERS] if count > 1 and forks_are_spoilt() else [])],
             validation=replace(evaluator, test=self.validation, owners=self.validation_owners),
             class_counts=count_classes(objective, datasets, classes) if classes else None,
             local_work=LocalWork(owners, self.loss, self.own_loop),
         )
+
+    def _all_datasets(self) -> list[tuple[str, AnyDataset]]:
+        # Clients' tests that are rows of the test set add nothing, and released runs have digests without them.
+        tests = {f"\0test {name}": own for name, own in self.client_tests.items() if self.test_owners is None}
+        others = {"": self.test, "\0reference": self.reference, "\0validation": self.validation, **tests}
+        return [*self.datasets.items(), *((name, own) for name, own in others.items() if own is not None)]
 
     def _check_client_tests(self, network: Network) -> None:
         if unknown := sorted(self.client_tests.keys() - self.datasets.keys()):
