@@ -97,13 +97,13 @@ def _orthogonalised(direction: Array, shapes: Shapes) -> Array:
     return direction
 
 
-def polar_factor(matrix: Array) -> Array:
-    """In place. A lone vector gets less than its full length."""
+def polar_factor(matrix: Array, flattening: float = 1) -> Array:
+    """In place: each singular value s becomes s^(1 − flattening). A lone vector gets less than its full length."""
     if matrix.any():
         wide = matrix if matrix.shape[0] <= matrix.shape[1] else matrix.T
         squares, axes = np.linalg.eigh(wide @ wide.T)
         # The floor keeps rounding errors, in directions that hold nothing else, from being blown up.
-        wide[...] = (axes / np.sqrt(np.abs(squares) + 1e-7 * squares[-1])) @ axes.T @ wide
+        wide[...] = (axes / np.sqrt(np.abs(squares) + 1e-7 * squares[-1]) ** flattening) @ axes.T @ wide
         if matrix.shape[1] == 1:
             matrix *= _LONE_VECTOR_SHARE
     return matrix

@@ -8,7 +8,8 @@ from entire.arrays import Array
 # Chosen on a validation split.
 _AXES = 48
 _FLOOR = 0.002  # Of the strongest axis's square. Weaker axes are hardly damped.
-_POWER = 1 / 3
+_POWER, _FLATTENING = 0.4, 0.84
+_WARM_UP_ROUNDS = 3  # The first steps know few clients, and what they get wrong must be undone later.
 _LAST_LAYER_SHARE = 0.3
 _SCARCE = ((0.1, 3.5), (0.2, 1.5))  # A mean level, and a client's turns in the whole run.
 
@@ -38,7 +39,7 @@ class Whitened(ServerOptimiser):
                 write_layer(blocks, matrix * (_LAST_LAYER_SHARE if matrices[0] < number == matrices[-1] else 1))
             else:
                 write_layer(blocks, polar_factor(matrix))
-        return direction
+        return direction * min(1, round_number / _WARM_UP_ROUNDS)
 
     def _axes(self, layer: str, step: Array) -> Array:
         """Rows at right angles, whose Gram matrix is the strongest part of the sum of all steps' Gram matrices."""
@@ -61,5 +62,5 @@ def _whitened(matrix: Array, axes: Array) -> Array:
     def damped(rows: Array) -> Array:
         return np.asarray(rows + (rows @ axes.T * damping) @ axes)
 
-    result = damped(polar_factor(damped(matrix)))
+    result = damped(polar_factor(damped(matrix), _FLATTENING))
     return np.asarray(result * np.sqrt(min(matrix.shape)) / np.linalg.norm(result))

@@ -32,7 +32,8 @@ _LOCAL_TRAVEL = 0.015  # rate × local steps
 _HALF_RATE_COHORT = 10
 _MOMENTUM = 0.3
 _REFERENCE_ROUNDS = 200
-_REMEMBERED_UPDATES = 6  # The momentum spans at least so many.
+# With `whitened` few updates must go further, and the momentum spans at least so many of them.
+_SCARCE_TRAVEL, _SCARCE_MOMENTUM, _REMEMBERED_UPDATES = 0.04, 0.15, 6
 # With `shrinkage` an update stands for a gradient, so a client takes a few short steps on large batches.
 _TABLE_TRAVEL, _TABLE_BATCH, _TABLE_MOMENTUM = 0.004, 2048, 0.6
 # AdamW's rates, for all of a pretrained model, and for an adapter or a new head in a run of at most so many steps.
@@ -108,10 +109,8 @@ class Tuned(Paper):
         )
 
     def choices(self, config: Config, federation: Federation, optimiser: ServerOptimiser) -> dict[str, Any]:
-        travel = privacy_policy(config).local_travel or (_LOCAL_TRAVEL if optimiser.usual_rate else None)
-        travel, momentum = (_TABLE_TRAVEL, _TABLE_MOMENTUM) if isinstance(optimiser, Shrinkage) else (travel, _MOMENTUM)
-        if isinstance(optimiser, Whitened):
-            momentum = max(momentum, 1 - federation.cohort / _REMEMBERED_UPDATES)
+        travel, momentum = _travel_and_momentum(optimiser, federation.cohort)
+        travel = privacy_policy(config).local_travel or travel
         rate = travel / federation.mean_steps(config) if travel else _PAPER_RATE / 3
         return {"learning_rate": rate, "equalise_steps": True, "server_momentum": momentum, "server_decay": 1.0}
 
@@ -192,7 +191,8 @@ def training_alone(config: ResolvedConfig, signed: SignedUp) -> Alone:
         OPTIMISERS[name](), _cohort(signed), len(signed.clients), training.rounds_before + training.rounds
     )
     is_whitened = name == "whitened"  # It is for few updates and small cohorts.
-    optimiser = OPTIMISERS[name := "muon" if is_whitened else name]()
+    name = "muon" if is_whitened else name
+    optimiser = OPTIMISERS[name]()
     rounds = MOST_ROUNDS_ALONE if isinstance(optimiser, Shrinkage) else min(training.rounds, MOST_ROUNDS_ALONE)
     if optimiser.usual_rate:
         rounds = max(_FEWEST_ROUNDS_ALONE, min(rounds, _ALL_ROUNDS_ALONE // len(signed.clients)))
@@ -201,10 +201,18 @@ def training_alone(config: ResolvedConfig, signed: SignedUp) -> Alone:
         rounds=rounds,
         server_learning_rate=_server_rate(optimiser, 1, 1, rounds)
         * (training.server_learning_rate / usual if is_built_in else 1),
-        server_momentum=min(training.server_momentum, _MOMENTUM) if is_whitened else training.server_momentum,
+        server_momentum=_MOMENTUM if is_whitened else training.server_momentum,
         server_decay=training.server_decay if is_built_in else 1.0,
         seed=Randomness.from_seed(config.seed).seed("training alone"),
     )
+
+
+def _travel_and_momentum(optimiser: ServerOptimiser, cohort: float) -> tuple[float | None, float]:
+    if isinstance(optimiser, Shrinkage):
+        return _TABLE_TRAVEL, _TABLE_MOMENTUM
+    if isinstance(optimiser, Whitened):
+        return _SCARCE_TRAVEL, max(_SCARCE_MOMENTUM, 1 - cohort / _REMEMBERED_UPDATES)
+    return _LOCAL_TRAVEL if optimiser.usual_rate else None, _MOMENTUM
 
 
 def _cohort(signed: SignedUp) -> float:
