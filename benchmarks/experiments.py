@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from entire.offers.forecast import make_plan
+from entire.offers.forecast import make_plan, planned_offer
 from entire.reporting.charts import render
 from entire.reporting.comparisons import comparison_sheet, curve_charts, failure_lines
 from entire.settings.loading import build_config
@@ -54,7 +54,8 @@ def small(data):
     cases = {}
     for budget in (10, 3):
         settings = data_settings("fashion-mnist", data) | per_round | {"contracts.budget": budget}
-        rounds = make_plan(build_config({}, Path.cwd(), settings), None, None).recommended_rounds
+        config = build_config({}, Path.cwd(), settings)
+        rounds = make_plan(config, planned_offer(config), None, None).recommended_rounds
         cases[f"budget {budget}, {rounds} rounds"] = settings | {"training.rounds": rounds}
     yield {"case": cases, "optimiser": {"muon": {"training.server_optimiser": "muon"}, "the recipe's": {}}}, 5
 
@@ -85,6 +86,7 @@ def privacy(data):
     fashion = data_settings("fashion-mnist", data) | {"market.clients": 3000, "training.evaluate_every": 200}
     # Without privacy the learner stays the same, so that the clip and the noise make the whole difference.
     stateless = {"training.aggregator": "unbiased", "training.schedule": "independent"}
+    stateless |= {"training.server_optimiser": "muon"}
     epsilons = axis("privacy.epsilon", [1, 3, 8]) | {"none": stateless}
     for budget in (300, 1500):
         pooled_level = budget / 30_000

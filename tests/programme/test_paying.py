@@ -168,3 +168,20 @@ def test_a_time_with_an_offset_is_moved_to_utc():
 def test_a_date_that_is_ambiguous_or_impossible_is_refused_with_the_reason(start, end, cause):
     with pytest.raises(entire.EntireError, match=cause):
         Span.between(start, end)
+
+
+def test_a_spreadsheets_name_is_refused_before_anything_is_paid(cli):
+    period("run", money=80, rounds=3)
+    done = cli("pay", "run", "--out", "march.xlsx")
+    assert (done.code, "march.csv" in done.err, entire.statement("run").paid) == (2, True, 0)
+
+
+def test_every_call_takes_a_tilde_for_the_home_folder(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    spent = period("~/run", money=80, rounds=3).spent
+    assert (
+        entire.pay("~/run", "~/paid.csv").total == entire.statement("~/run").paid == entire.stop("~/run").spent == spent
+    )
+    assert entire.verify("~/run").holds
+    assert {path.name for path in Path("home").iterdir()} == {"paid.csv", "run"}
+    assert not Path("~").exists()

@@ -116,6 +116,14 @@ def test_a_node_does_no_work_for_another_key_than_the_one_it_trusts(cli, grid):
     assert not Path("b").exists()
 
 
+@pytest.mark.parametrize("place", ["missing/receipts.jsonl", "."])
+def test_a_node_with_no_place_for_its_receipts_does_not_sign(cli, grid, place, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    grid.configs["a"]["receipts"], grid.configs["b"]["receipts"] = "~/at-home.jsonl", place
+    assert {name: one.delivered for name, one in by_name(grid.serve()).items()} == {"a": 3}
+    assert entire.verify("~/at-home.jsonl").holds
+
+
 def test_a_lost_key_is_refused_before_anyone_signs(cli, grid):
     grid.serve()
     Path("run/private/signing-key").unlink()

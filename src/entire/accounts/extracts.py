@@ -11,6 +11,7 @@ from entire.accounts.dates import Span, When
 from entire.accounts.members import Member
 from entire.accounts.rulings import find_client
 from entire.accounts.statement import Account, Statement, statement_of
+from entire.home import given_path
 from entire.store.entries import Posted
 from entire.store.ledger import reading
 
@@ -48,7 +49,7 @@ def statement(
     With `start` or `end`, such as `"2027-03"`, work, earnings and payouts are those from the beginning of the one to
     the end of the other, in UTC. `held` and `due` are then as they stood at that end.
     """
-    return extract(Path(folder), None if client is None else str(client), Span.between(start, end)).statement
+    return extract(given_path(folder), None if client is None else str(client), Span.between(start, end)).statement
 
 
 def extract(

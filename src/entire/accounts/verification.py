@@ -11,6 +11,7 @@ from entire.accounts.books import Books
 from entire.accounts.receipt_checks import Confrontation, Receipts, read_receipts
 from entire.accounts.statement import Statement, statement_of
 from entire.errors import InputError
+from entire.home import given_path
 from entire.store.database import FORMAT_VERSION, DamageError
 from entire.store.entries import Posted
 from entire.store.folder import LEDGER, PUBLIC_KEY, STATEMENT
@@ -54,7 +55,7 @@ def verify(
 
     `key` is the operator's public key, as a file or as its line.
     """
-    path = Path(path)
+    path = given_path(path)
     if path.is_file():
         if receipts is not None:
             raise InputError(f"{path} is a file. To set receipts against a ledger, name the run's folder first.")
@@ -63,7 +64,7 @@ def verify(
         if key is not None:
             raise InputError("A key is for checking receipts. Name those too.")
         return _verified_folder(path, None)
-    found, trusted = _read(Path(receipts), key or (path / PUBLIC_KEY if (path / PUBLIC_KEY).is_file() else None))
+    found, trusted = _read(given_path(receipts), key or (path / PUBLIC_KEY if (path / PUBLIC_KEY).is_file() else None))
     return _with_receipts(_verified_folder(path, Confrontation(found)), found, trusted and key is not None, trusted)
 
 

@@ -75,13 +75,11 @@ def _areas(ranking: Ranking) -> tuple[float, float]:
 
 
 def binned_rankings(counted: Classes) -> list[Ranking]:
+    """Examples in one bin count as ties."""
     if not counted.scores:
         return []
-    histograms = counted.histograms()
-    return [binned_ranking(histograms[place]) for place in ranked_classes(counted.classes)]
-
-
-def binned_ranking(histogram: Array) -> Ranking:
-    """From counts by (whether the class is the true one, bin). Examples in one bin count as ties."""
-    truths, bins = np.nonzero(histogram)
-    return Ranking(truths.astype(bool), bins / BINS, histogram[truths, bins])
+    histograms, rankings = counted.histograms(), []
+    for place in ranked_classes(counted.classes):
+        truths, bins = np.nonzero(histograms[place])
+        rankings.append(Ranking(truths.astype(bool), bins / BINS, histograms[place][truths, bins]))
+    return rankings

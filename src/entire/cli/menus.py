@@ -29,13 +29,14 @@ from entire.contracts.menu import Menu, offers_choice
 from entire.contracts.rounding import quote
 from entire.errors import InputError
 from entire.offers.advice import offer_warnings
-from entire.offers.forecast import make_plan, plan_warnings
+from entire.offers.forecast import make_plan, plan_warnings, planned_offer
 from entire.offers.offer import agreements_of, configured_menu, make_offer
 from entire.reporting.charts import render
 from entire.reporting.menus import audit_lines, menu_document, offer_sheets, picks_sheet, quote_csv
 from entire.reporting.plans import estimate_sheet, plan_chart, plan_lines, plan_sheet
 from entire.settings.loading import changed
 from entire.settings.schema import Config
+from entire.store.folder import require_csv_name
 from entire.tables.options import TableOptions
 
 MAX_CSV_ITEMS = 10_000
@@ -133,10 +134,11 @@ def plan(
     except ValueError:
         raise InputError(f"--budgets is {budgets!r}. Give numbers with commas between, such as 50,100.") from None
     with only_json(as_json):
-        made = make_plan(config, listed, variance_factor)
-        warnings = plan_warnings(config)
+        offer = planned_offer(config)
+        made = make_plan(config, offer, listed, variance_factor)
+        warnings = plan_warnings(config, offer)
     if plot:
-        market = configured_menu(config)[0].market
+        market = offer.menu.market
         one_contract = [pooled(market, row.budget) for row in made.budgets]
         variances = [Menu(one.participation, one.reward, market=market).variance_factor for one in one_contract]
         save(plot, render(plan_chart(made, variances), plot.suffix.lower()[1:]), force=force)
@@ -165,8 +167,7 @@ def design(
         warn([f"This is the menu in {contracts.menu}. For a new design, remove contracts.menu."])
     quoted = None
     if csv:
-        if csv.suffix.lower() in (".xlsx", ".xlsm", ".xls", ".parquet", ".pq"):
-            raise InputError(f"--csv is {str(csv)!r}, but the file is CSV text. Name it {csv.stem}.csv.")
+        require_csv_name(csv)
         if not offers_choice(menu):
             raise InputError(
                 f"The mechanism {menu.mechanism!r} hands out terms, so there is no menu for --csv to write."

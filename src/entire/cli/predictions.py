@@ -7,9 +7,8 @@ from typer import Argument, Option
 
 from entire.cli.options import DecimalMark, Delimiter, Force, HeaderRow, RunFolder, SheetName
 from entire.cli.terminal import save, warn
-from entire.errors import InputError
 from entire.reporting.predictions import predictions_csv
-from entire.store.folder import require_run
+from entire.store.folder import require_csv_name, require_run
 
 
 def predict(
@@ -26,8 +25,7 @@ def predict(
 ) -> None:
     """Write each row of a table with the model's prediction, and the probability of each class."""
     require_run(folder)
-    if out.suffix.lower() in (".xlsx", ".xlsm", ".xls", ".parquet", ".pq", ".npz"):
-        raise InputError(f"--out is {str(out)!r}, but predictions are written as CSV. Name it {out.stem}.csv.")
+    require_csv_name(out)
     from entire.runs.prediction import predictions  # These load PyTorch.
     from entire.runs.reloading import reload
 

@@ -4,7 +4,6 @@ import math
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 import numpy as np
 from torch import nn
@@ -13,6 +12,7 @@ from entire.arrays import Array
 from entire.data.commitments import commitment
 from entire.data.examples import AnyDataset, Collate, packed, prepared, size
 from entire.errors import InputError
+from entire.home import given_path
 from entire.learning.local import OwnLoop, PlainTrainer, Trainer, Turn
 from entire.learning.losses import Loss
 from entire.learning.network import Network, device_named
@@ -75,13 +75,13 @@ def replay(
     not from the client.
     If the client trained on a table, give that file as `table` in place of all those.
     """
-    work = SampleFile.read(Path(file).expanduser())
+    work = SampleFile.read(given_path(file))
     heading = work.heading
     if table is not None and heading.table:
         from entire.learning.table_job import TableJob  # It loads pandas.
 
         job = TableJob(heading.table)
-        model, dataset, loss = model or job.model(), job.examples(Path(table).expanduser()).train, job.loss
+        model, dataset, loss = model or job.model(), job.examples(given_path(table)).train, job.loss
     if model is None or dataset is None:
         raise InputError("Give the model and the client's dataset; or, if the run was on tables, table=FILE alone.")
     network = Network(model, device_named(str(device)))

@@ -23,14 +23,20 @@ _COST_RISES = (0.1, 0.25)
 _AVAILABILITIES = (0.9, 0.75, 0.5)
 
 
-def make_plan(config: Config, budgets: Sequence[float] | None, wanted_variance: float | None) -> planning.Plan:
-    """Terms agreed by name are fixed, so it plans the menu for the other clients and the rest of the money."""
+def planned_offer(config: Config) -> Offer:
     agreements = agreements_of(config, config.market.clients)
     if agreements.cover_everyone:
         raise InputError(
             "Every client has terms agreed by name, so there is no menu to plan. `entire design` shows them."
         )
-    offer = _offer(config)
+    menu, items = configured_menu(config)
+    return Offer(menu, items, Audit(None, True, None, ()), Calibration(), agreements)  # Neither bears on the spend.
+
+
+def make_plan(
+    config: Config, offer: Offer, budgets: Sequence[float] | None, wanted_variance: float | None
+) -> planning.Plan:
+    """Terms agreed by name are fixed, so it plans the menu for the other clients and the rest of the money."""
     menu, rounds = offer.menu, advised_rounds(config, offer)
     market, budget = menu.market, menu.budget
     config = changed(config, {"market.clients": market.clients, "contracts.budget": budget})
@@ -61,12 +67,6 @@ def make_plan(config: Config, budgets: Sequence[float] | None, wanted_variance: 
     )
 
 
-def plan_warnings(config: Config) -> list[str]:
-    offer = _offer(config)
+def plan_warnings(config: Config, offer: Offer) -> list[str]:
     aside = f"This plan leaves out the {offer.agreements.reward:,g} that terms agreed by name take, and their clients."
     return [*([aside] if offer.agreements.deals else []), *offer_warnings(config, offer)]
-
-
-def _offer(config: Config) -> Offer:
-    (menu, items), agreements = configured_menu(config), agreements_of(config, config.market.clients)
-    return Offer(menu, items, Audit(None, True, None, ()), Calibration(), agreements)  # Neither bears on the spend.

@@ -24,7 +24,9 @@ def payout_line(payout: Payout, file: Path) -> str:
 
 def payout_document(payout: Payout | None, file: Path) -> dict[str, Any]:
     if payout is None:
-        return {"payout": None, "new": False, "payees": 0, "total": 0, "total_exact": "0", "file": None}
+        return {"payout": None, "new": False, "payees": 0, "total": 0, "total_exact": "0"} | dict.fromkeys(
+            ("file", "time", "currency")
+        )
     return {
         "payout": payout.number,
         "new": payout.is_new,

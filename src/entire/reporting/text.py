@@ -80,7 +80,3 @@ def csv_bytes(rows: Iterable[Mapping[str, Any]], columns: Sequence[str]) -> byte
 
 def json_text(document: Any) -> str:
     return json.dumps(document, allow_nan=False, default=float)
-
-
-def finite_or_none(value: float) -> float | None:
-    return value if math.isfinite(value) else None

@@ -7,6 +7,7 @@ from pathlib import Path
 from entire.accounts.keeper import Bookkeeper, keeping_books, read_books
 from entire.accounts.payouts import Payout, record_payout, recorded_payout
 from entire.errors import InputError, StorageError
+from entire.home import given_path
 from entire.reporting.payouts import payout_csv
 from entire.runs.outputs import refresh_outputs
 from entire.store.entries import Entry, PayoutRedirected, PayoutWritten
@@ -16,6 +17,7 @@ from entire.store.folder import (
     check_destination,
     has_run,
     locked,
+    require_csv_name,
     require_run,
     require_writable,
     write_whole,
@@ -35,8 +37,9 @@ def pay(
     this one writes that payout and records no other. `payout` is the number of a past one, to write it again.
     `force` overwrites a file that holds something else.
     """
-    folder, out = Path(folder), Path(out)
+    folder, out = given_path(folder), given_path(out)
     require_run(folder)
+    require_csv_name(out)
     if payout is not None:
         books = read_books(folder)
         past = recorded_payout(books, payout)

@@ -19,6 +19,7 @@ from entire.data.new_rows import encode_array, encode_table
 from entire.data.own_arrays import read_npz
 from entire.data.preprocessing import Preprocessing
 from entire.errors import InputError, suggestion
+from entire.home import given_path
 from entire.learning.objective import described, scores_of
 from entire.learning.personal import personal_shifts
 from entire.learning.tensors import as_array
@@ -91,14 +92,14 @@ def _table(rows: Rows, options: TableOptions) -> Table:
         return table_of_frame(rows, TableOptions(decimal=options.decimal))
     if not isinstance(rows, str | os.PathLike) or Path(rows).suffix.lower() == ".npz":
         raise InputError("This model was trained on a table. Give a CSV, .xlsx or Parquet file, or a DataFrame.")
-    return read_rows(Path(os.path.expanduser(rows)), options, columns_in_place=True)  # noqa: PTH111
+    return read_rows(given_path(rows), options, columns_in_place=True)
 
 
 def _array(rows: Rows) -> Array:
     if isinstance(rows, Tensor | np.ndarray):
         return as_array(rows) if isinstance(rows, Tensor) else rows
     if isinstance(rows, str | os.PathLike) and Path(rows).suffix.lower() == ".npz":
-        arrays = read_npz(Path(os.path.expanduser(rows)))  # noqa: PTH111
+        arrays = read_npz(given_path(rows))
         if "x" in arrays:
             return arrays["x"]
     raise InputError("This model was trained on arrays, not on a table. Give an array, or an .npz file that has 'x'.")

@@ -16,6 +16,7 @@ from entire.accounts.keeper import read_books
 from entire.arrays import Array
 from entire.data.preprocessing import Preprocessing
 from entire.errors import InputError
+from entire.home import given_path
 from entire.learning.models import MODELS, ModelSpec
 from entire.learning.tensors import as_raw
 from entire.plugins import load_plugin, source_digest
@@ -41,7 +42,7 @@ def load(folder: str | os.PathLike[str], *, model: nn.Module | None = None) -> T
 
     A run that was given its model as an object needs a fresh instance as `model`, which gets the trained weights.
     """
-    trained, told = reload(Path(os.path.expanduser(folder)), model)  # noqa: PTH111
+    trained, told = reload(given_path(folder), model)
     for warning in told:
         warnings.warn(warning, stacklevel=2)
     return trained

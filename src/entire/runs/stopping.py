@@ -13,6 +13,7 @@ from entire.accounts.keeper import checked_books, keeping_books, read_books
 from entire.accounts.result import Result, result_of
 from entire.errors import InputError
 from entire.federation.selection import PREFIX, best_round
+from entire.home import given_path
 from entire.runs.outputs import has_model_file, write_outputs
 from entire.store.entries import PeriodClosed, StopAsked
 from entire.store.folder import MODEL, BusyError, held_by_this_thread, locked, require_writable
@@ -27,7 +28,7 @@ def stop(folder: str | os.PathLike[str]) -> Result:
 
     It waits for a live run to do so. The result's `left` is the money that a further period could spend.
     """
-    return stop_run(Path(folder))
+    return stop_run(given_path(folder))
 
 
 def stop_run(folder: Path, tell: Callable[[str], None] = lambda _: None) -> Result:

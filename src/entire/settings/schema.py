@@ -1,7 +1,6 @@
 """Every setting, with its default and its limits."""
 
 import math
-import os
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,6 +9,7 @@ from pydantic_core import PydanticCustomError
 
 from entire.contracts.market import MAX_CLIENTS, Market
 from entire.errors import suggestion
+from entire.home import given_path
 from entire.settings.data import DataSection, TableFormat
 from entire.settings.section import Positive, Section, Share
 from entire.settings.training import MAX_ROUNDS, PARTS, ModelSection, TrainingSection
@@ -133,7 +133,7 @@ class Config(Section):
         return self._folder
 
     def locate(self, path: str) -> Path:
-        return self._folder / os.path.expanduser(path)  # noqa: PTH111  `Path` would fail on a name such as ~x.csv.
+        return self._folder / given_path(path)
 
     @property
     def own_key(self) -> Path | None:

@@ -141,6 +141,11 @@ def check_destination(path: Path, *, force: bool) -> None:
         raise StorageError(f"Cannot write to {path}: {nearest} is no folder that may be written to. Name another file.")
 
 
+def require_csv_name(path: Path) -> None:
+    if path.suffix.lower() in (".xlsx", ".xlsm", ".xls", ".ods", ".parquet", ".pq", ".npz"):
+        raise InputError(f"{path} names another format, but the file is written as CSV. Name it {path.stem}.csv.")
+
+
 def _is_a_runs_own(path: Path) -> bool:
     in_a_run = has_run(path.parent) and (path.name.startswith(LEDGER) or path.name in (WITNESS, PUBLIC_KEY))
     return in_a_run or (any(map(path.match, (SECRET, SIGNING_KEY))) and has_run(path.parent.parent))

@@ -9,6 +9,7 @@ from cryptography.hazmat.primitives import serialization as forms
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 from entire.errors import InputError, StorageError
+from entire.home import given_path
 from entire.store.folder import PUBLIC_KEY, SIGNING_KEY, write_whole
 
 _MOST_BYTES = 2**16
@@ -52,7 +53,7 @@ def read_private_key(path: Path) -> Ed25519PrivateKey:
 def read_public_key(source: Path | str) -> str:
     """From a file, or from a line as in operator.pub. Returns that line."""
     is_line = str(source).startswith("ssh-")
-    content = str(source).encode() if is_line else _content(Path(source).expanduser())
+    content = str(source).encode() if is_line else _content(given_path(source))
     content = content.removeprefix(b"\xef\xbb\xbf").strip()
     try:
         key: object = (forms.load_pem_public_key if content.startswith(b"---") else forms.load_ssh_public_key)(content)

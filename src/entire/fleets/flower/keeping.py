@@ -1,11 +1,13 @@
 """A node's receipts: each is checked as it comes, and then kept."""
 
 import logging
+import os
 from pathlib import Path
 
 from entire.errors import InputError
 from entire.fleets.flower import wire
 from entire.fleets.flower.node_job import NodeConfig
+from entire.home import given_path
 from entire.store.keys import fingerprint, read_public_key
 from entire.store.receipt_file import ReceiptError, Signed, add_line, last_signed, read_line
 
@@ -14,7 +16,7 @@ _log = logging.getLogger("flwr.entire")
 
 def keep(notice: wire.Notice, config: NodeConfig) -> None:
     """Raises if the notice is not what the operator signed, so that no work is done on its word."""
-    path = Path(str(config["receipts"])) if "receipts" in config else None
+    path = _receipts_file(config)
     plain = notice.model_dump_json(exclude_none=True, exclude={"receipt"})
     if notice.receipt or notice.earned or notice.terms:
         _check(notice, last_signed(path) if path else None, trusted_key(config))
@@ -22,6 +24,21 @@ def keep(notice: wire.Notice, config: NodeConfig) -> None:
     _log.info("entire: %s", closed if notice.event == "closed" else plain)
     if path:
         add_line(path, notice.receipt or plain)
+
+
+def check_keeping(config: NodeConfig) -> None:
+    """With an unreadable key or no place for its receipts, a node would sign and then refuse every invitation."""
+    trusted_key(config)
+    if path := _receipts_file(config):
+        place = path if path.exists() else path.resolve().parent
+        if path.is_dir() or not os.access(place, os.W_OK) or (place != path and not place.is_dir()):
+            raise InputError(
+                f"receipts is {str(path)!r}, which cannot be written. Name a file in a folder that exists."
+            )
+
+
+def _receipts_file(config: NodeConfig) -> Path | None:
+    return given_path(str(config["receipts"])) if "receipts" in config else None
 
 
 def trusted_key(config: NodeConfig) -> str | None:

@@ -10,6 +10,7 @@ from torch import nn
 
 from entire.data.examples import AnyDataset, Collate, prepared
 from entire.errors import InputError
+from entire.home import given_path
 from entire.learning.local import OwnLoop
 from entire.learning.losses import Loss
 from entire.learning.network import Network, device_named
@@ -77,7 +78,7 @@ class NodeJob:
     def _file(self) -> Path:
         if "data" not in self.config:
             raise InputError("""This node names no table. Start it with --node-config 'data="/path/to/table.csv"'.""")
-        return Path(str(self.config["data"])).expanduser()
+        return given_path(str(self.config["data"]))
 
     @property
     def _table_job(self) -> "TableJob":

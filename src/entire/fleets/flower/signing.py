@@ -12,7 +12,7 @@ from entire.data.examples import size
 from entire.errors import InputError
 from entire.fleets.flower import wire
 from entire.fleets.flower.identity import frozen_digest, tensors_digest
-from entire.fleets.flower.keeping import trusted_key
+from entire.fleets.flower.keeping import check_keeping
 from entire.fleets.flower.node_job import NodeConfig, NodeJob
 from entire.fleets.flower.rehearsal import seconds_a_round
 from entire.settings.training import LocalSection
@@ -26,7 +26,7 @@ def decide(menu: wire.MenuMessage, job: NodeJob) -> wire.Choice:
     for line in work.description if work else ():
         _log.info("entire: the work: %s", json.dumps(line, ensure_ascii=not line.isprintable()))
     try:
-        trusted_key(job.config)  # With an unreadable one, it would refuse every invitation.
+        check_keeping(job.config)
         if work and tensors_digest(job.network) != work.tensors:
             _log.error("entire: declined, since this node's model has other tensors than the server's.")
             return wire.Choice(unable="tensors")

@@ -18,6 +18,7 @@ from entire.data.examples import AnyDataset, Collate, data_digest, servers_own
 from entire.errors import InputError
 from entire.federation.fleet import Offer
 from entire.fleets.flower.fleet import FlowerFleet
+from entire.home import given_path
 from entire.learning.evaluation import Evaluator, Metric
 from entire.learning.losses import Loss
 from entire.learning.network import Network, device_named
@@ -67,7 +68,7 @@ def serve(
     Without a `model`, each node trains on its own table, as `[data]` and `[model]` describe. `test`,
     `reference` and `validation` may then be tables of the server's own, by their paths.
     """
-    folder = Path(out).expanduser().resolve()
+    folder = given_path(out).resolve()
     if not isinstance(screening, Mapping | None):
         raise InputError(f"screening is {screening!r:.80}. Give a dict with keys of [screening].")
     changes = {f"screening.{key}": value for key, value in (screening or {}).items()}

@@ -18,6 +18,7 @@ from entire.contracts.menu import Menu
 from entire.data.examples import AnyDataset, Collate, prepared_by_name, servers_own
 from entire.errors import InputError, suggestion
 from entire.federation.fleet import Offer
+from entire.home import given_path
 from entire.learning.evaluation import Metric
 from entire.learning.local import OwnLoop
 from entire.learning.losses import Loss
@@ -82,8 +83,8 @@ def train(
     `validation` holds those by which `patience` and `select_by` choose the model. `client_tests` maps clients to
     held-out examples of their own, on which each sets the model beside one trained on its examples alone.
 
-    `on_round(progress)` is called after each round with its `round`, `invited`, `accepted`, `spent` and `metrics`.
-    If it returns True, the run stops there.
+    `on_round(progress)` is called after each round with its `round`, `invited`, `accepted`, `spent`, `metrics` and
+    `period`. If it returns True, the run stops there.
 
     With `resume`, a run already in `out` goes on. With `period=2` and so on, that period is added to it, or
     resumed: `top_up` is its new money, and `menu` is designed again for that plus what was left.
@@ -112,7 +113,7 @@ def train(
 
     door, told = _PythonDoor(_config(menu, settings), menu, simulation), list[str]()
     result = start_or_resume(
-        door, Path(out), resume=resume, progress=progress, on_warnings=told.extend, on_round=on_round
+        door, given_path(out), resume=resume, progress=progress, on_warnings=told.extend, on_round=on_round
     )
     if result.stop_reason == "diverged":
         told.append(f"The model diverged in round {result.rounds_completed}.")
