@@ -35,7 +35,7 @@ bench: .venv/dev .venv-pfl/ready .venv-fedjax/ready
 	$(BIN)/python benchmarks/scale.py
 
 experiments: .venv/dev
-	for name in accuracy small headline markets privacy; do $(BIN)/python benchmarks/experiments.py $$name $(DATA_FLAG) || exit; done
+	for name in accuracy small markets privacy; do $(BIN)/python benchmarks/experiments.py $$name $(DATA_FLAG) || exit; done
 
 .venv/core: pyproject.toml setup.py constraints.txt src/entire/learning/_descent.c
 	$(PYTHON) -m venv .venv

@@ -5,14 +5,15 @@ from pathlib import Path
 import numpy as np
 
 from entire.offers.forecast import make_plan, planned_offer
-from entire.reporting.charts import render
-from entire.reporting.comparisons import comparison_sheet, curve_charts, failure_lines
+from entire.reporting.charts import Chart, Series, render
+from entire.reporting.comparisons import comparison_sheet, failure_lines, summarise
 from entire.settings.loading import build_config
 from entire.studies.grid import axis, make_grid
 from entire.studies.running import Runner
 from measure import data_settings, header, parser, row
 
 RECIPES = axis("training.recipe", ["paper", "tuned"])
+SAVINGS_BUDGETS = (1.0, 1.5, 2.0, 3.0, 5.0)  # In % of the full price.
 BY_LABEL = {"population.types": "by-label"}
 
 
@@ -69,17 +70,15 @@ def markets(data):
 
 
 def savings(data, costs):
-    """The menu at 1% of the full price, and one pooled contract at multiples of that, with one server optimiser."""
+    """The menu and one pooled contract at small budgets, with one server optimiser."""
     known = np.loadtxt(costs, delimiter=",", skiprows=1, usecols=-1, quotechar='"')
     true = np.quantile(known, (np.arange(100) + 0.5) / 100, method="nearest")
     shared = data_settings("fashion-mnist", data) | {"market.costs": true.tolist(), "training.evaluate_every": 200}
     shared |= {"training.server_optimiser": "muon"}
-    cases = {
-        f"{mechanism}, {times:g} times": shared
-        | {"contracts.mechanism": mechanism, "contracts.budget": times * float(true.max())}
-        for mechanism, times in [("optimal", 1), ("pooled", 1), ("pooled", 1.5), ("pooled", 2), ("pooled", 3)]
+    budgets = {
+        f"{percent:g}%": shared | {"contracts.budget": percent * float(true.max())} for percent in SAVINGS_BUDGETS
     }
-    yield {"case": cases}, 5
+    yield {"budget": budgets, "mechanism": axis("contracts.mechanism", ["pooled", "optimal"])}, 5
 
 
 def privacy(data):
@@ -101,23 +100,20 @@ def privacy(data):
         )
 
 
-def headline(data):
+def savings_chart(trials):
     """The README's figure."""
-    fashion, fedavg = data_settings("fashion-mnist", data), {"training.recipe": "paper"}
-    # These are the settings of `entire reproduce`, so that its runs can be reused.
-    everyone = {"contracts.mechanism": "full", "contracts.budget_rule": "expected", "training.evaluate_every": 2}
-    cases = {
-        "entire, budget 100": fashion,
-        "the paper's learner, budget 100": fashion | fedavg,
-        "FedAvg with everyone, 1,000": fashion | fedavg | everyone,
-    }
-    yield {"case": cases}, 3
+    series = []
+    for mechanism, label in (("optimal", "a menu"), ("pooled", "one contract for all")):
+        own = [group.means["accuracy"] for group in summarise(trials) if group.settings["mechanism"] == mechanism]
+        mean, half = 100 * np.array([(one.mean, one.half_width) for one in own]).T
+        series.append(Series(label, SAVINGS_BUDGETS, mean, "marked", band=(mean - half, mean + half)))
+    return Chart(
+        "savings", "The same learner, on phones' costs", "budget (% of the full price)", "test accuracy (%)", series
+    )
 
 
 def main():
-    experiments = {
-        experiment.__name__: experiment for experiment in (accuracy, small, headline, markets, savings, privacy)
-    }
+    experiments = {experiment.__name__: experiment for experiment in (accuracy, small, markets, savings, privacy)}
     arguments = parser(__doc__)
     arguments.add_argument("experiment", choices=experiments)
     arguments.add_argument("--out", type=Path, default=Path("runs/experiments"))
@@ -132,9 +128,8 @@ def main():
         for cells in sheet.rows:
             row(*cells)
         print("", sheet.note, *failure_lines(trials), sep="\n")
-        if arguments.experiment == "headline":
-            by_money = curve_charts(trials, "headline", "Fashion-MNIST accuracy")[1]
-            (arguments.out / "accuracy-for-money.png").write_bytes(render(by_money, "png"))
+        if arguments.experiment == "savings":
+            (arguments.out / "savings.png").write_bytes(render(savings_chart(trials), "png"))
 
 
 if __name__ == "__main__":

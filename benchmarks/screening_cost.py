@@ -19,7 +19,7 @@ def processor_seconds():
 
 def main():
     arguments = parser(__doc__)
-    arguments.add_argument("--repeats", type=int, default=3)
+    arguments.add_argument("--repeats", type=int, default=5)
     arguments.add_argument("--cores", type=int, default=2)
     given = arguments.parse_args()
     clock, processor = {name: [] for name in CASES}, {name: [] for name in CASES}

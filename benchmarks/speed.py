@@ -15,6 +15,12 @@ from measure import HERE, data_settings, header, parser, row, timed, whole_run
 
 MLP_FLOPS = 2 * 600 * 2 * (2 * 784 * 50 + 3 * 50 * 10)  # The first layer needs no gradient for its input.
 COHORT = 13
+# As where no C compiler was at hand.
+UNBUILT = [
+    sys.executable,
+    "-c",
+    "import sys, entire.cli; sys.modules['entire.learning._descent'] = None; entire.cli.main()",
+]
 PEERS = ("FedJAX", "pfl", "plain")
 
 
@@ -53,8 +59,8 @@ def compare(arguments, model, settings, cases):
     peers, runs = [], {name: [] for name in cases}
     for _ in range(arguments.repeats):
         peers.append(peer_times(arguments, model, settings))
-        for name, (changes, cores) in cases.items():
-            runs[name].append(whole_run(settings | changes, cores))
+        for name, (changes, *how) in cases.items():
+            runs[name].append(whole_run(settings | changes, *how))
     times = {key: median(turn[key] for turn in peers) for key in peers[0]}
     header(f"{model}: ms an update", "1 thread", "2 threads")
     for peer in PEERS:
@@ -63,7 +69,7 @@ def compare(arguments, model, settings, cases):
         row("matrix-multiply limit", *(f"{multiply_limit(threads):.1f}" for threads in (1, 2)))
 
     header("whole `entire run`", "updates", "seconds", "outside the rounds", "ms an update", *(f"× {p}" for p in PEERS))
-    for name, (_, cores) in cases.items():
+    for name, (_, cores, *_) in cases.items():
         seconds, updates = median(seconds for seconds, _, _ in runs[name]), runs[name][0][2]["updates"]
         outside = median(seconds - result["train_seconds"] for seconds, _, result in runs[name])
         ours = 1000 * seconds / updates
@@ -82,6 +88,7 @@ def main():
     dense = {
         "MLP, budget 100": ({}, 2),
         "MLP, budget 100, one core each": ({}, 1),
+        "MLP, budget 100, without the compiled kernel": ({}, 2, UNBUILT),
         "MLP, budget 100, `paper`": ({"training.recipe": "paper"}, 2),
         "own dense module, budget 100": ({"model.name": "own_models:Dense"}, 2),
         "own module on the plain path, budget 100": ({"model.name": "own_models:Branching"}, 2),
