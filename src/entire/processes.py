@@ -17,6 +17,10 @@ def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def can_fork() -> bool:
+    return sys.platform == "linux" and not multiprocessing.current_process().daemon
+
+
 def exit_with_parent() -> None:
     """Leave Ctrl-C to the parent, and do not outlive it even if it is killed."""
 

@@ -22,7 +22,7 @@ from entire.reporting.accounts import (
     summary_lines,
 )
 from entire.reporting.menus import audit_lines, offer_sheets
-from entire.reporting.painters import painters_ready
+from entire.reporting.painter import painter_ready
 from entire.settings.loading import parse_assignment
 from entire.settings.schema import Config
 from entire.store.folder import has_run, require_run
@@ -56,7 +56,7 @@ def run(
     """Sign simulated clients, train the model, and record their pay."""
     config = read_config(config_file, settings)
     config.build_market()  # Refuse a bad market before the seconds that PyTorch takes to load.
-    with painters_ready(), reading_ahead(config):
+    with painter_ready(), reading_ahead(config):
         _go(out, as_json, config=config)
 
 
@@ -64,7 +64,7 @@ def resume(folder: RunFolder, settings: Settings = None, as_json: Json = False) 
     """Go on with a run after a crash or Ctrl-C. --set may move its data or change its workers."""
     changes = dict(map(parse_assignment, settings or ()))
     require_run(folder)
-    with painters_ready():
+    with painter_ready():
         _go(folder, as_json, changes=changes)
 
 
@@ -98,7 +98,7 @@ def extend(
         if value is not None and changes.setdefault(key, value) != value:
             raise InputError(f"--set {key} contradicts an option of this command. Keep one of the two.")
     require_run(folder)
-    with painters_ready():
+    with painter_ready():
         _go(folder, as_json, changes=changes, extends=True)
 
 

@@ -5,21 +5,16 @@ autograd in every fork after that.
 """
 
 import multiprocessing
-import sys
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any, TypeVar
 
 import torch
 
-from entire.processes import exit_with_parent
+from entire.processes import can_fork, exit_with_parent
 
 Value = TypeVar("Value")
 _inherited: Callable[[], Any]
-
-
-def can_fork() -> bool:
-    return sys.platform == "linux" and not multiprocessing.current_process().daemon
 
 
 def autograd_works() -> bool:

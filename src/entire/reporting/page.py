@@ -8,7 +8,7 @@ from pathlib import Path
 import jinja2
 
 from entire.reporting.charts import Chart, render
-from entire.reporting.painters import painted
+from entire.reporting.painter import painted
 from entire.reporting.text import Sheet, visible
 from entire.store.folder import REPORT, write_whole
 

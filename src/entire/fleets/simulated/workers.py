@@ -19,10 +19,10 @@ from threadpoolctl import threadpool_limits
 
 from entire.arrays import Array
 from entire.errors import EntireError
-from entire.learning.apart import autograd_works, can_fork
+from entire.learning.apart import autograd_works
 from entire.learning.local import Trainer, Turn
 from entire.local_work import Assignment
-from entire.processes import exit_with_parent, interrupts_held
+from entire.processes import can_fork, exit_with_parent, interrupts_held
 from entire.settings.resolved import LocalTraining
 from entire.weights import Weights
 
