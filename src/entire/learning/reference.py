@@ -85,14 +85,16 @@ class ReferenceExamples:
 
         The network is left as it was found.
         """
-        network, before = self._network, self._network.read()
-        try:
-            network.load(weights)
-            with self._evaluating(), seeded(self._secret.seed("reference"), network.device), torch.enable_grad():
-                real = [sum(sketch(self._descent(part)) for part in group.real) for group in self._groups]
-                return np.array([real, [sketch(self._descent(group.fake)) for group in self._groups]])
-        finally:
-            network.load(before)
+        network = self._network
+        with self._evaluating():
+            before = network.read()
+            try:
+                network.load(weights)
+                with seeded(self._secret.seed("reference"), network.device), torch.enable_grad():
+                    real = [sum(sketch(self._descent(part)) for part in group.real) for group in self._groups]
+                    return np.array([real, [sketch(self._descent(group.fake)) for group in self._groups]])
+            finally:
+                network.load(before)
 
     @contextmanager
     def _evaluating(self) -> Iterator[None]:
