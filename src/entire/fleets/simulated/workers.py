@@ -59,7 +59,9 @@ class Workers:
                 torch.set_num_threads(1)
                 if self._count > 1 and can_fork():
                     self._fork()
-                torch.set_num_threads(self._threads)  # The workers keep one each, and idle during evaluation.
+                # The workers keep one each, and idle during evaluation. On a model small enough to stack, threads
+                # gain little, and on a busy machine they wait for each other far longer than they work.
+                torch.set_num_threads(1 if self._pool and self._trainer.group_size > 1 else self._threads)
                 yield
             finally:
                 self._stop()
