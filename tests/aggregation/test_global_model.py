@@ -106,18 +106,19 @@ def test_the_released_model_is_the_running_average():
 
 
 @pytest.mark.parametrize("shape", [(3, 20), (20, 3), (6, 6)])
-def test_whitened_is_the_polar_factor_between_two_powers_of_all_steps_gram_matrix(shape):
+def test_whitened_is_a_flattened_step_between_two_powers_of_all_steps_gram_matrix(shape):
     steps = np.random.default_rng(0).normal(size=(4, *shape)) * np.geomspace(1, 10, shape[1])
     optimiser = started(Whitened(), {"w": shape})
-    *_, found = (optimiser.direction(step.ravel(), steps[0].ravel(), 1) for step in steps)
+    *_, found = (optimiser.direction(step.ravel(), steps[0].ravel(), 3) for step in steps)
     squares, axes = np.linalg.eigh(sum(step.T @ step for step in steps))
-    damping = axes * (1 + squares / (0.002 * squares[-1])) ** (-1 / 3) @ axes.T
-    left, _, right = np.linalg.svd(steps[0] @ damping, full_matrices=False)
-    expected = left @ right @ damping
+    damping = axes * (1 + squares / (0.002 * squares[-1])) ** -0.4 @ axes.T
+    left, values, right = np.linalg.svd(steps[0] @ damping, full_matrices=False)
+    expected = left * values**0.16 @ right @ damping
     assert found == pytest.approx(expected.ravel() * np.sqrt(min(shape)) / np.linalg.norm(expected), abs=1e-3)
 
 
-def test_whitened_takes_vectors_and_layers_that_never_move():
+@pytest.mark.parametrize(("round_number", "share"), [(1, 1 / 3), (2, 2 / 3), (3, 1), (50, 1)])
+def test_whitened_warms_up_and_takes_vectors_and_layers_that_never_move(round_number, share):
     shapes, step = {"idle": (2, 2), "norm": (4,), "scale": ()}, np.append(np.zeros(4), np.ones(5))
-    found = started(Whitened(), shapes).direction(step, step, 1)
-    assert found == pytest.approx(started(Muon(), shapes).direction(step, step, 1))
+    found = started(Whitened(), shapes).direction(step, step, round_number)
+    assert found == pytest.approx(share * started(Muon(), shapes).direction(step, step, 1))
