@@ -19,7 +19,7 @@ COHORT = 13
 UNBUILT = [
     sys.executable,
     "-c",
-    "import sys, entire.cli; sys.modules['entire.learning._descent'] = None; entire.cli.main()",
+    "import entire.__main__, entire.learning.kernel as kernel; kernel.descend = None; entire.__main__.run()",
 ]
 PEERS = ("FedJAX", "pfl", "plain")
 

@@ -8,6 +8,7 @@ from torch import nn
 import entire
 from entire.accounts.keeper import read_books
 from entire.federation.fleet import Reply
+from entire.learning import kernel
 from entire.weights import Weights
 from support import ScriptedFleet, blobs, coordinate, simple_config, simple_terms, train
 
@@ -71,14 +72,17 @@ def test_a_schedule_that_fails_costs_no_finished_round(tmp_path, monkeypatch):
     assert read_books(tmp_path).rounds_completed == len(set(schedule.draws)) == 3
 
 
-def test_real_workers_that_run_ahead_give_the_bytes_of_one_process(tmp_path):
-    """On the plain path a client's update does not depend on who trains beside it."""
+@pytest.mark.parametrize(("activation", "clients"), [(nn.GELU, 12), (nn.ReLU, 90)], ids=["processes", "threads"])
+def test_real_workers_that_run_ahead_give_the_bytes_of_one_process(tmp_path, activation, clients):
+    """On the plain and compiled paths a client's update does not depend on who trains beside it."""
+    if activation is nn.ReLU and not kernel.descend:
+        pytest.skip("no C kernel")
     for workers in (1, 2):
         torch.manual_seed(0)
-        model = nn.Sequential(nn.Linear(6, 8), nn.GELU(), nn.Linear(8, 3))
-        settings = {"workers": workers, "availability": 0.5, "forget_after": 2}
+        model = nn.Sequential(nn.Linear(256, 16), activation(), nn.Linear(16, 3))
+        settings = {"workers": workers, "availability": 0.7, "forget_after": 2, "on_round": lambda now: now.round == 15}
         result = train(
-            model, blobs([40] * 12), tmp_path / str(workers), on_round=lambda now: now.round == 15, **settings
+            model, blobs([40] * clients, features=256), tmp_path / str(workers), budget=1.5 * clients, **settings
         )
-        assert (result.stop_reason, result.missed > 20) == ("stopped", True)
+        assert (result.stop_reason, result.missed > 10) == ("stopped", True)
     assert (tmp_path / "1/model.safetensors").read_bytes() == (tmp_path / "2/model.safetensors").read_bytes()

@@ -8,15 +8,16 @@ from torch.nn import functional
 from torch.utils.data import TensorDataset
 
 from entire.data.examples import packed
-from entire.learning import compiled
+from entire.learning import kernel
 from entire.learning.local import PlainTrainer, Turn
 from entire.learning.losses import squared_error
+from entire.learning.models import ModelSpec, cnn
 from entire.learning.network import Network
 from entire.learning.paths import choose_trainer
+from entire.learning.stacked import StackedTrainer
 from entire.local_work import Assignment
 from entire.settings.resolved import LocalTraining
 
-needs_it = pytest.mark.skipif(not compiled.IS_BUILT, reason="no C compiler, or no AVX2")
 SIZES = (11, 47, 1, 30, 4)
 
 
@@ -34,6 +35,29 @@ class LastFirst(nn.Module):
         return self.last(self.middle(self.first(inputs).relu()))
 
 
+class Convolving(nn.Module):
+    """For images of 2 by 13 by 18. An odd side loses its last row to the pooling."""
+
+    def __init__(self, pool=lambda images: functional.max_pool2d(images, 2), **settings):
+        super().__init__()
+        self.pool, self.first = pool, nn.Conv2d(2, 7, **{"kernel_size": 3, "padding": 1} | settings)
+        self.second = nn.Conv2d(7, 11, 2, bias=False)
+        with torch.no_grad():
+            self.last = nn.Linear(self.features(torch.zeros(1, 2, 13, 18)).shape[1], 60)
+
+    def features(self, images):
+        images = functional.max_pool2d(self.second(self.pool(self.first(images).relu())), kernel_size=(2, 2))
+        return images.view(images.size(0), -1)
+
+    def forward(self, images):
+        return self.last(self.features(images))
+
+
+def one_window(window, padding, features):
+    pooled = nn.Conv2d(1, 2, window, padding=padding), nn.MaxPool2d(2)
+    return nn.Sequential(*pooled, nn.Flatten(), nn.ReLU(), nn.Linear(features, 99))
+
+
 # Widths on both sides of the padding to 80 floats and to 4 units.
 MODELS = {
     "reference": (lambda: chain(784, 50, 10), 784, 10),
@@ -43,16 +67,22 @@ MODELS = {
     "no biases": (lambda: chain(257, 21, 7, 4, bias=False), 257, 4),
     "in another order": (LastFirst, 300, 3),
     "regression": (lambda: chain(256, 18, 1), 256, None),
+    "LeNet": (lambda: cnn(ModelSpec((3, 32, 32), 10)), (3, 32, 32), 10),
+    "padded LeNet": (lambda: cnn(ModelSpec((5, 8, 9), 10)), (5, 8, 9), 10),
+    "own convolutions": (Convolving, (2, 13, 18), 60),
+    "widest window": (lambda: one_window(8, 0, 50), (1, 17, 17), 99),
+    "narrowest window": (lambda: one_window(1, 1, 162), (1, 16, 16), 99),
 }
 
 
-def set_up(name):
+def set_up(name, make=None):
     torch.manual_seed(1)
-    make, features, classes = MODELS[name]
+    usual, shape, classes = MODELS[name]
+    make, shape = make or usual, np.atleast_1d(shape).tolist()
     datasets = packed(
         [
             TensorDataset(
-                torch.randn(size, features), torch.randint(classes, (size,)) if classes else torch.randn(size, 1)
+                torch.randn(size, *shape), torch.randint(classes, (size,)) if classes else torch.randn(size, 1)
             )
             for size in SIZES
         ]
@@ -61,10 +91,10 @@ def set_up(name):
     return network.read(), choose_trainer(network, datasets, loss, None), PlainTrainer(network, datasets, loss)
 
 
-@pytest.fixture
-def calls(monkeypatch):
-    made, descend = [], compiled._descent.descend
-    monkeypatch.setattr(compiled._descent, "descend", lambda *given: made.append(given) or descend(*given))
+@pytest.fixture(params=kernel.BUILDS)
+def calls(request, monkeypatch):
+    made, descend = [], kernel.load(request.param) or pytest.skip("no C compiler, or another processor")
+    monkeypatch.setattr(kernel, "descend", lambda *given: made.append(given) or descend(*given))
     return made
 
 
@@ -76,7 +106,6 @@ def assert_same_updates(weights, trainer, plain, local, *, drift):
         np.testing.assert_allclose(update.parameters, expected.parameters, atol=2e-6)
 
 
-@needs_it
 @pytest.mark.parametrize(("batch_size", "drift"), [(10, True), (30, False), (1, False)])
 @pytest.mark.parametrize("name", [name for name in MODELS if name != "regression"])
 def test_it_gives_autograds_update(name, batch_size, drift, calls):
@@ -85,7 +114,6 @@ def test_it_gives_autograds_update(name, batch_size, drift, calls):
     assert len(calls) == len(SIZES)
 
 
-@needs_it
 @pytest.mark.parametrize(
     ("name", "extras"),
     [
@@ -100,41 +128,68 @@ def test_it_weighs_classes_and_personalises_and_regresses(name, extras, calls):
     assert len(calls) == len(SIZES)
 
 
-@needs_it
-def test_a_client_with_a_gap_in_its_data_sends_nan_and_spoils_no_other():
-    weights, trainer, plain = set_up("reference")
-    trainer._datasets[1].inputs[trainer._datasets[1].rows[5], 7] = np.nan
+@pytest.mark.parametrize("name", ["reference", "LeNet"])
+def test_a_client_with_a_gap_in_its_data_sends_nan_and_spoils_no_other(name, calls):
+    weights, trainer, plain = set_up(name)
+    trainer._datasets[1].inputs[trainer._datasets[1].rows[5]].view(-1)[70] = np.nan
     local, turns = LocalTraining(epochs=1, batch_size=10, learning_rate=0.01), [Turn(n, Assignment(0)) for n in (1, 0)]
     spoilt, sound = trainer.train(weights, local, turns)
     assert np.isnan(spoilt.parameters).any()
     np.testing.assert_allclose(sound.parameters, plain.train(weights, local, turns[1:])[0].parameters, atol=2e-6)
 
 
-@needs_it
 @pytest.mark.parametrize(
     ("place", "spoil"),
     [
         (0, lambda forms: forms * 2),
         (0, lambda forms: -forms),
         (0, lambda forms: forms[:0]),
-        *((place, lambda array: array[:-1]) for place in (1, 2, 5, 6)),
+        *(
+            (0, lambda forms, column=column: forms + 10**5 * np.eye(9, dtype=int)[column])
+            for column in (0, 1, 2, 4, 7, 8)
+        ),
+        *((place, lambda array: array[:-1]) for place in (1, 2, 5, 6, 8)),
         (3, lambda inputs: inputs[:5]),
         (4, lambda rows: -rows),
         (7, lambda _: np.zeros(9, np.float32)),
-        (8, lambda _: 0),
+        (9, lambda _: 0),
     ],
 )
-def test_arrays_that_do_not_fit_are_refused(place, spoil, calls):
-    weights, trainer, _ = set_up("reference")
+@pytest.mark.parametrize("name", ["reference", "own convolutions"])
+def test_arrays_that_do_not_fit_are_refused(name, place, spoil, calls):
+    weights, trainer, _ = set_up(name)
     local = LocalTraining(epochs=1, batch_size=10, learning_rate=0.01)
     trainer.train(weights, local, [Turn(0, Assignment(0, weights.parameters))])
     arguments = list(calls[0])
     arguments[place] = spoil(arguments[place])
     with pytest.raises(ValueError, match="do not fit"):
-        compiled._descent.descend(*arguments)
+        kernel.descend(*arguments)
 
 
-def test_without_it_pytorch_gives_the_update(monkeypatch):
-    monkeypatch.setattr(compiled, "IS_BUILT", False)
-    monkeypatch.delattr(compiled, "_descent", raising=False)
-    assert_same_updates(*set_up("reference"), LocalTraining(epochs=2, batch_size=10, learning_rate=0.01), drift=True)
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"stride": 2},
+        {"dilation": 2},
+        {"padding": "same"},
+        {"padding": (1, 0)},
+        {"padding_mode": "reflect"},
+        {"kernel_size": (3, 2)},
+        {"kernel_size": 9, "padding": 4},
+        {"pool": lambda images: images},
+        {"pool": nn.AvgPool2d(2)},
+        {"pool": nn.MaxPool2d(2, ceil_mode=True)},
+        {"pool": nn.MaxPool2d(2, padding=1)},
+        {"pool": lambda images: functional.max_pool2d(images, 2, 1)},
+        {"pool": lambda images: functional.max_pool2d(images, 2).tanh()},
+        {"pool": lambda images: functional.max_pool2d(images, 2).reshape(-1, 7, 9, 6)},
+    ],
+)
+def test_other_convolutions_are_left_to_pytorch(settings):
+    assert not isinstance(set_up("own convolutions", lambda: Convolving(**settings))[1], StackedTrainer)
+
+
+@pytest.mark.parametrize("name", ["reference", "LeNet"])
+def test_without_it_pytorch_gives_the_update(name, monkeypatch):
+    monkeypatch.setattr(kernel, "descend", None)
+    assert_same_updates(*set_up(name), LocalTraining(epochs=2, batch_size=10, learning_rate=0.01), drift=True)

@@ -1,5 +1,6 @@
-"""Recognise a module that is nothing but a chain of linear layers and activations."""
+"""Recognise a module that is nothing but a chain of pooled convolutions, linear layers and activations."""
 
+import math
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -22,12 +23,25 @@ class Activation:
 
 
 @dataclass(frozen=True)
+class Images:
+    """What a convolution is given, and the zeros that it puts on each side."""
+
+    height: int
+    width: int
+    padding: int
+
+
+@dataclass(frozen=True)
 class Layer:
-    """The names of a linear layer's parameters, and the activation after it."""
+    """The names of a layer's parameters, and the activation after it.
+
+    With `images` it is a convolution with a square window, followed by a 2 by 2 max pooling.
+    """
 
     weight: str
     bias: str | None
     activation: Activation | None = None
+    images: Images | None = None
 
 
 RELU = Activation(Tensor.relu_, lambda gradient, output: torch.ops.aten.threshold_backward(gradient, output, 0))
@@ -39,6 +53,7 @@ _ACTIVATIONS: dict[Any, Activation] = {
     **dict.fromkeys([nn.Sigmoid, torch.sigmoid, "sigmoid"], _SIGMOID),
 }
 _RESHAPES = {nn.Flatten, torch.flatten, torch.reshape, "flatten", "view", "reshape"}
+_POOLINGS = {nn.MaxPool2d, functional.max_pool2d}
 _SIZES = {"size", getattr}
 
 
@@ -52,21 +67,20 @@ def dense_layers(network: Network, sample: Tensor) -> list[Layer] | None:
     if {sample.dtype, *(parameter.dtype for parameter in model.parameters())} != {torch.float32}:
         return None
     try:
-        layers = [Layer("weight", _bias(model, ""))] if type(model) is nn.Linear else _traced(model)
+        layers = [_layer(model, "")] if type(model) is nn.Linear else _traced(model, tuple(sample.shape[1:]))
     except Exception:  # Tracing fails in many ways on code that branches on its data.
         return None
     names = [name for layer in layers or () for name in (layer.weight, layer.bias) if name]
     if not layers or layers[-1].activation or sorted(names) != sorted(network.trainable):
         return None
     # A reshape may do other than flatten each example.
-    flat = network.trainable[layers[0].weight].shape[1] == sample[0].numel()
-    return layers if flat and model(sample).ndim == 2 else None
+    flat = layers[0].images or network.shapes[layers[0].weight][1] == sample[0].numel()
+    return layers if flat and model(sample).shape[:-1] == sample.shape[:1] else None
 
 
-def _traced(model: nn.Module) -> list[Layer] | None:
-    layers: list[Layer] = []
+def _traced(model: nn.Module, shape: tuple[int, ...]) -> list[Layer] | None:
     sizes: set[fx.Node] = set()
-    before = generator_states()
+    before, chain = generator_states(), _Chain(shape)
     current, *nodes = fx.Tracer().trace(model).nodes
     if generator_states() != before:
         return None  # The module flips a coin, and the trace holds one side of it.
@@ -76,20 +90,62 @@ def _traced(model: nn.Module) -> list[Layer] | None:
         if kind in _SIZES or (kind is operator.getitem and node.args[0] in sizes):
             sizes.add(node)
             continue
-        if not node.args or node.args[0] is not current:
-            return None
-        if kind is nn.Linear and module is not None:
-            layers.append(Layer(f"{node.target}.weight", _bias(module, f"{node.target}.")))
-        elif kind in _ACTIVATIONS and layers and not layers[-1].activation:
-            layers[-1] = replace(layers[-1], activation=_ACTIVATIONS[kind])
-        elif not (node.op == "output" or kind is nn.Identity or (kind in _RESHAPES and not layers)):
+        if not node.args or node.args[0] is not current or not chain.takes(node, kind, module):
             return None
         current = node
-    return layers
+    return chain.layers if chain.layers and not chain.layers[-1].images else None
 
 
-def _bias(linear: nn.Module, prefix: str) -> str | None:
-    return None if linear.bias is None else f"{prefix}bias"
+class _Chain:
+    """The layers so far. Convolutions come first, each with its pooling, and then reshapes and linear layers."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        self.layers: list[Layer] = []
+        self._shape, self._awaits_pooling, self._is_reshaped = shape, False, False
+
+    def takes(self, node: fx.Node, kind: Any, module: Any) -> bool:
+        layers = self.layers
+        has_linear = bool(layers) and not layers[-1].images
+        if kind in _ACTIVATIONS and layers and not layers[-1].activation:  # Each commutes with max pooling.
+            layers[-1] = replace(layers[-1], activation=_ACTIVATIONS[kind])
+        elif self._awaits_pooling:
+            self._awaits_pooling = False
+            return kind in _POOLINGS and _halves(node, module)
+        elif kind is nn.Conv2d:
+            return not (has_linear or self._is_reshaped) and self._convolves(module, f"{node.target}.")
+        elif kind is nn.Linear:
+            layers.append(_layer(module, f"{node.target}."))
+            return has_linear or module.in_features == math.prod(self._shape)
+        elif kind in _RESHAPES and not has_linear:
+            self._is_reshaped = True
+        else:
+            return node.op == "output" or kind is nn.Identity
+        return True
+
+    def _convolves(self, module: nn.Conv2d, prefix: str) -> bool:
+        window, padding = module.kernel_size[0], module.padding[0]
+        plain = (module.stride, module.dilation, module.groups, module.padding_mode) == ((1, 1), (1, 1), 1, "zeros")
+        square = (module.kernel_size, module.padding) == ((window, window), (padding, padding))
+        if not (plain and square and len(self._shape) == 3 and isinstance(padding, int) and padding <= window):
+            return False
+        _, height, width = self._shape
+        self.layers.append(replace(_layer(module, prefix), images=Images(height, width, padding)))
+        self._shape = (module.out_channels, *((side + 2 * padding - window + 1) // 2 for side in (height, width)))
+        self._awaits_pooling = True
+        return True
+
+
+def _halves(node: fx.Node, module: nn.MaxPool2d | None) -> bool:
+    """Whether it is the plain pooling of 2 by 2."""
+    if module is None:
+        module = nn.MaxPool2d(*node.args[1:], **node.kwargs)  # type: ignore[arg-type]  # It takes the same.
+    settings = (module.kernel_size, module.stride, module.padding, module.dilation)
+    plain = all(one in (usual, (usual, usual)) for one, usual in zip(settings, (2, 2, 0, 1), strict=True))
+    return plain and not (module.ceil_mode or module.return_indices)
+
+
+def _layer(module: nn.Module, prefix: str) -> Layer:
+    return Layer(f"{prefix}weight", None if module.bias is None else f"{prefix}bias")
 
 
 def is_hooked(module: nn.Module) -> bool:

@@ -11,6 +11,7 @@ import torch
 from entire.data.examples import AnyDataset, Examples, batch, share_tensors
 from entire.learning.apart import apart
 from entire.learning.blame import blaming, cannot_train
+from entire.learning.compiled import is_quicker
 from entire.learning.convolutions import blocked_forward
 from entire.learning.dense import dense_layers
 from entire.learning.local import OwnLoop, PlainTrainer, Trainer, Turn
@@ -33,24 +34,25 @@ def choose_trainer(
         with blaming(cannot_train(owner)), torch.no_grad():
             network.module.eval()
             Objective(network, loss)(_trial_batch(network, datasets[0])).checked_loss(loss)
-        if share_tensors(datasets) and (stacked := _stacked(network, cast(Sequence[Examples], datasets), loss)):
-            return (
-                stacked if is_plain_cross_entropy(loss) else _Regression(stacked, PlainTrainer(network, datasets, loss))
-            )
         forward = blocked_forward(network)
-        if forward and apart(partial(_trains, Objective(network, loss, forward), datasets[0]), network.device):
-            return PlainTrainer(network, datasets, loss, forward=forward)
-    return PlainTrainer(network, datasets, loss)
+        if forward and not apart(partial(_trains, Objective(network, loss, forward), datasets[0]), network.device):
+            forward = None
+        plain = PlainTrainer(network, datasets, loss, forward=forward)
+        if share_tensors(datasets) and (stacked := _stacked(network, cast(Sequence[Examples], datasets), plain)):
+            return stacked if is_plain_cross_entropy(loss) else _Regression(stacked, plain)
+    return plain
 
 
-def _stacked(network: Network, datasets: Sequence[Examples], loss: Loss) -> StackedTrainer | None:
-    inputs, targets = datasets[0].inputs, datasets[0].targets
+def _stacked(network: Network, datasets: Sequence[Examples], plain: PlainTrainer) -> StackedTrainer | None:
+    inputs, targets, loss = datasets[0].inputs, datasets[0].targets, plain.objective.loss
     if is_plain_cross_entropy(loss):
         suits = targets.dtype == torch.int64 and targets.ndim == 1 and bool(targets.min() >= 0)
     else:
         suits = loss is squared_error and targets.dtype == torch.float32 and targets.shape[1:] == (1,)
     layers = dense_layers(network, inputs[:2].to(network.device)) if suits and inputs.ndim > 1 else None
-    return StackedTrainer(network, layers, datasets, loss) if layers else None
+    if not layers or (layers[0].images and not is_quicker(network, layers, inputs)):  # Only the C kernel convolves.
+        return None
+    return StackedTrainer(network, layers, datasets, plain)
 
 
 class _Regression:

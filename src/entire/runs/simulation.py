@@ -83,7 +83,7 @@ class Simulation:
         owners = {f"the client {name!r}": dataset for name, dataset in self.datasets.items()}
         trainer = choose_trainer(network, datasets, self.loss, self.own_loop, next(iter(owners)))
         threads = torch.get_num_threads() if fine_tunes and count == 1 else None
-        workers = Workers(trainer, initial.parameters, count, threads)
+        workers = Workers(trainer, initial.parameters, count, threads, sgd=config.training.local_optimiser == "sgd")
         randomness, population = Randomness.from_seed(config.seed), config.population
         cast = Cast(cheats_of(config, names, earlier), population.faked_share, randomness)
         make_trainer = partial(choose_trainer, network, loss=self.loss, own_loop=self.own_loop)
@@ -125,7 +125,10 @@ class Simulation:
             reference=self.reference,
             auditor=lambda client, local, samples: repeat_all(trainer, places[client], local, samples),
             data_digest=begun.result() if begun else data_digest(named),
-            warnings=[*_naming_cheats(cast, names), *([_NO_WORKERS] if count > 1 and forks_are_spoilt() else [])],
+            warnings=[
+                *_naming_cheats(cast, names),
+                *([_NO_WORKERS] if workers.would_fork and forks_are_spoilt() else []),
+            ],
             validation=replace(evaluator, test=self.validation, owners=self.validation_owners),
             class_counts=count_classes(objective, datasets, classes) if classes else None,
             local_work=LocalWork(owners, self.loss, self.own_loop),

@@ -100,7 +100,7 @@ class SimulatedFleet:
     def train_ahead(self, likely: Round, invitations: Iterable[Invitation]) -> Iterator[Reply] | None:
         """Cheats have a memory, and a user's loop may leave traces."""
         is_harmless = not (self._cheaters or self._population.own_loop)
-        return self.train(likely, invitations) if is_harmless and self._workers.are_forked else None
+        return self.train(likely, invitations) if is_harmless and self._workers.are_beside else None
 
     def assess(self, weights: Weights, requests: Mapping[str, Request]) -> dict[str, Assessment]:
         answers = {client: self._population.assess(client, weights, request) for client, request in requests.items()}

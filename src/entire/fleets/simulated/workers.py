@@ -1,169 +1,63 @@
 """Spread local training over the cores, and give the updates back in order."""
 
-import itertools
-import math
-import mmap
-import multiprocessing
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import Future, ProcessPoolExecutor, wait
-from concurrent.futures.process import BrokenProcessPool
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import TypeAlias
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 
-import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
 from entire.arrays import Array
-from entire.errors import EntireError
-from entire.learning.apart import autograd_works
+from entire.fleets.simulated.forks import Forks, grouped
+from entire.fleets.simulated.threads import Threads
+from entire.learning.compiled import CompiledKernel
 from entire.learning.local import Trainer, Turn
-from entire.local_work import Assignment
-from entire.processes import can_fork, exit_with_parent, interrupts_held
+from entire.learning.stacked import StackedTrainer
+from entire.processes import can_fork
 from entire.settings.resolved import LocalTraining
 from entire.weights import Weights
 
-Buffers: TypeAlias = Mapping[str, Array]
-_IN_THE_SLOT = np.empty(0)  # Stands for a vector that crosses in shared memory.
-
-# Set in each worker. A fork inherits the data, the model and users' closures without copying them.
-_inherited: "Workers"
-
-
-@dataclass(frozen=True)
-class _Made:
-    """A worker's update. Its parameters cross in shared memory unless they have the wrong size."""
-
-    update: Weights
-    in_the_slot: bool
-
 
 class Workers:
-    """Training processes, one a core. Weights and updates cross in a fixed amount of shared memory."""
+    """Threads for the C kernel, and processes for PyTorch. Where forking is unsafe, this process trains alone."""
 
-    def __init__(self, trainer: Trainer, like: Array, count: int, threads: int | None = None) -> None:
-        """`threads` are this process's, and by default as many as there are workers."""
+    def __init__(self, trainer: Trainer, like: Array, count: int, threads: int | None = None, *, sgd: bool) -> None:
+        """`threads` are PyTorch's in this process, and by default as many as there are workers."""
         self._trainer, self._like, self._count, self._threads = trainer, like, count, threads or count
-        self._pool: ProcessPoolExecutor | None = None
-        self._sent: deque[Future[list[_Made]]] = deque()
+        is_compiled = isinstance(trainer, StackedTrainer) and isinstance(trainer.kernel, CompiledKernel)
+        self._threaded = trainer if sgd and isinstance(trainer, StackedTrainer) and is_compiled else None
+        self._crew: Forks | Threads | None = None
+
+    @property
+    def would_fork(self) -> bool:
+        return self._count > 1 and not self._threaded and can_fork()
+
+    @property
+    def are_beside(self) -> bool:
+        """Whether they begin at once, and work while the caller does."""
+        return self._crew is not None
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """Where forking is unsafe, this process trains alone, with as many threads."""
-        threads_before = torch.get_num_threads()
-        with threadpool_limits(1, "blas"):
-            try:
-                torch.set_num_threads(1)
-                if self._count > 1 and can_fork():
-                    self._fork()
-                # The workers keep one each, and idle during evaluation. On a model small enough to stack, threads
-                # gain little, and on a busy machine they wait for each other far longer than they work.
-                torch.set_num_threads(1 if self._pool and self._trainer.group_size > 1 else self._threads)
-                yield
-            finally:
-                self._stop()
-                torch.set_num_threads(threads_before)
-
-    @property
-    def are_forked(self) -> bool:
-        return self._pool is not None
+        with threadpool_limits(1, "blas"), ExitStack() as after:
+            after.callback(torch.set_num_threads, torch.get_num_threads())
+            after.callback(setattr, self, "_crew", None)
+            torch.set_num_threads(1)
+            if crew := self._hired():
+                after.callback(crew.stop)
+                self._crew = crew if crew.start() else None
+            # The workers keep one each, and idle during evaluation. On a model small enough to stack, threads
+            # gain little, and on a busy machine they wait for each other far longer than they work.
+            torch.set_num_threads(1 if self._crew and self._trainer.group_size > 1 else self._threads)
+            yield
 
     def train(self, weights: Weights, local: LocalTraining, turns: Iterable[Turn], count: int) -> Iterator[Weights]:
-        """Each of the `count` updates is valid until the next is asked for. Forked workers begin at once.
+        """Each of the `count` updates is valid until the next is asked for. An earlier call's rest is dropped."""
+        if self._crew:
+            return self._crew.train(weights, local, turns, count)
+        groups = grouped(turns, count, self._trainer.group_size)
+        return (update for group in groups for update in self._trainer.train(weights, local, group))
 
-        What is left of an earlier call is dropped.
-        """
-        lanes = self._count if self._pool else 1
-        group_count = min(count, lanes * math.ceil(count / (lanes * self._trainer.group_size)))
-        turns = iter(turns)
-        groups = (list(itertools.islice(turns, (count + place) // group_count)) for place in range(group_count))
-        if self._pool is None:
-            return (update for group in groups for update in self._trainer.train(weights, local, group))
-        wait(self._sent)  # They read and write the shared memory.
-        self._sent.clear()
-        self._parameters[:] = weights.parameters
-        send = partial(self._send, weights.buffers, local)
-        for slot, group in zip(range(len(self._slots)), groups, strict=False):
-            send(slot, group)
-        return self._collected(groups, send)
-
-    def _send(self, buffers: Buffers, local: LocalTraining, slot: int, group: list[Turn]) -> None:
-        assert self._pool is not None
-        for row, turn in zip(self._slots[slot], group, strict=False):
-            if turn.assignment.correction is not None:
-                row[:] = turn.assignment.correction
-        brief = [_corrected(turn, _IN_THE_SLOT) for turn in group]
-        with _deaths_explained():
-            self._sent.append(self._pool.submit(_work, slot, buffers, local, brief))
-
-    def _collected(self, unsent: Iterator[list[Turn]], send: Callable[[int, list[Turn]], None]) -> Iterator[Weights]:
-        """A slot that has been read takes the next group."""
-        for slot in itertools.cycle(range(len(self._slots))):
-            if not self._sent:
-                return
-            with _deaths_explained():
-                results = self._sent.popleft().result()
-            for row, made in zip(self._slots[slot], results, strict=False):
-                yield replace(made.update, parameters=row) if made.in_the_slot else made.update
-            if group := next(unsent, None):
-                send(slot, group)
-
-    def _fork(self) -> None:
-        shape = (2 * self._count, self._trainer.group_size, len(self._like))
-        memory = mmap.mmap(-1, (math.prod(shape[:2]) + 1) * self._like.nbytes)
-        shared = np.frombuffer(memory, self._like.dtype)
-        self._parameters, self._slots = shared[: shape[2]], shared[shape[2] :].reshape(shape)
-        self._pool = ProcessPoolExecutor(self._count, multiprocessing.get_context("fork"), _start, (self,))
-        works = False
-        with suppress(BrokenProcessPool):
-            with interrupts_held():
-                tried = self._pool.submit(autograd_works)
-            works = tried.result()
-        if not works:
-            self._stop()
-
-    def _stop(self) -> None:
-        if self._pool is not None:
-            self._pool.shutdown(cancel_futures=True)
-            self._pool = None
-            self._sent.clear()
-
-
-@contextmanager
-def _deaths_explained() -> Iterator[None]:
-    try:
-        yield
-    except BrokenProcessPool as error:
-        raise EntireError(
-            "A training process died, perhaps for lack of memory. Every committed round is safe: "
-            "resume the run, with a lower training.workers if it happens again."
-        ) from error
-
-
-def _start(workers: Workers) -> None:
-    global _inherited
-    _inherited = workers
-    exit_with_parent()
-
-
-def _corrected(turn: Turn, correction: Array) -> Turn:
-    """The turn with another correction, if it has one."""
-    if turn.assignment.correction is None:
-        return turn
-    return replace(turn, assignment=Assignment(turn.assignment.seed, correction))
-
-
-def _work(slot: int, buffers: Buffers, local: LocalTraining, brief: list[Turn]) -> list[_Made]:
-    rows = _inherited._slots[slot]
-    turns = [_corrected(turn, row) for row, turn in zip(rows, brief, strict=False)]
-    results = []
-    updates = _inherited._trainer.train(Weights(_inherited._parameters, buffers), local, turns)
-    for row, update in zip(rows, updates, strict=False):
-        fits = update.parameters.shape == row.shape
-        if fits:
-            row[:] = update.parameters
-        results.append(_Made(replace(update, parameters=_IN_THE_SLOT) if fits else update, fits))
-    return results
+    def _hired(self) -> Forks | Threads | None:
+        if self.would_fork:
+            return Forks(self._trainer, self._like, self._count)
+        return Threads(self._threaded, self._count) if self._threaded and self._count > 1 else None
