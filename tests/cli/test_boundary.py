@@ -281,3 +281,9 @@ def test_public_names_are_the_same_for_python_and_for_type_checkers():
     exec("from entire import *", names)
     assert names.keys() - {"__builtins__"} == entire._MODULE_OF.keys() <= set(dir(entire))
     assert all(callable(names[name]) for name in entire.__all__)
+
+
+def test_a_file_that_a_users_module_leaves_open_is_written_out():
+    Path("mine.py").write_text("from entire.learning.models import mlp\nlog = open('log', 'w')\nlog.write('kept')\n")
+    assert process([*ENTIRE, *RUN, "--set", "model.name=mine:mlp"]).returncode == 0
+    assert Path("log").read_text() == "kept"

@@ -102,7 +102,6 @@ class Memory(Unbiased):
 
     def start(self, fractions: Array, zeros: Array, state: State) -> None:
         super().start(fractions, zeros, state)
-        self._last_read: dict[int, Array] = {}  # `Drift` needs a client's update twice in a row.
         self._mean = self._read("mean")
         self._mean_change = _Sum(zeros)
 
@@ -110,7 +109,7 @@ class Memory(Unbiased):
         news = update - self._stored(index)
         super().add(index, news, chance)
         self._mean_change.add(self.fractions[index], news)
-        self._store(index, update)
+        self.state[str(index)] = update
 
     def finish(self) -> Array:
         step = self._mean + super().finish()
@@ -119,7 +118,7 @@ class Memory(Unbiased):
 
     def forget(self, index: int) -> None:
         self._set_mean(self._mean - float(self.fractions[index]) * self._stored(index))
-        self._store(index, self.zeros)
+        self.state[str(index)] = self.zeros
 
     def reweigh(self) -> None:
         mean = _Sum(self.zeros)
@@ -130,14 +129,8 @@ class Memory(Unbiased):
     def _set_mean(self, mean: Array) -> None:
         self._mean = self.state["mean"] = mean
 
-    def _store(self, index: int, update: Array) -> None:
-        self.state[str(index)] = update
-        self._last_read = {}
-
     def _stored(self, index: int) -> Array:
-        if index not in self._last_read:
-            self._last_read = {index: self._read(str(index))}
-        return self._last_read[index]
+        return self._read(str(index))
 
     def _read(self, name: str) -> Array:
         stored = self.state.get(name)

@@ -3,11 +3,9 @@
 It needs no PyTorch, so the files can be read while that loads.
 """
 
-import gzip
 import math
 import os
 import tarfile
-import zlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -16,6 +14,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
+from zlib_ng import gzip_ng, zlib_ng
 
 from entire.arrays import Array
 from entire.errors import InputError
@@ -124,8 +123,8 @@ def _content(folder: Path, name: str) -> tuple[Path, bytes]:
             "or leave it out to download them."
         )
     try:
-        return path, gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
-    except (OSError, EOFError, zlib.error) as error:
+        return path, gzip_ng.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+    except (OSError, EOFError, zlib_ng.error) as error:
         raise _damaged(path, str(error)) from error
 
 

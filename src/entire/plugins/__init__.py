@@ -15,7 +15,16 @@ from entire.plugins.sources import (
     read_code,
 )
 
-__all__ = ["UserCode", "is_users_file", "load_object", "load_plugin", "loaded_code", "pinned", "source_digest"]
+__all__ = [
+    "UserCode",
+    "any_loaded",
+    "is_users_file",
+    "load_object",
+    "load_plugin",
+    "loaded_code",
+    "pinned",
+    "source_digest",
+]
 
 
 def load_plugin(key: str, reference: str, folder: Path | None = None) -> Callable[..., Any]:
@@ -30,6 +39,11 @@ def load_object(key: str, reference: str, folder: Path | None = None) -> Any:
     Without a folder, it is the one that was last given with this reference, or else the current one.
     """
     return _load(key, reference, folder, "object", lambda value: not isinstance(value, ModuleType))
+
+
+def any_loaded() -> bool:
+    """Whether this process has been asked for any code of the user's."""
+    return IMPORTER.folder is not None
 
 
 def source_digest(reference: str, folder: Path) -> str | None:

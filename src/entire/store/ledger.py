@@ -75,7 +75,7 @@ class Ledger:
         begin_writing(self._connection)
         with self._connection:
             yield
-            total = self.state.total if "state" in vars(self) else None
+            total = self.state.flush() if "state" in vars(self) else None
             query = "UPDATE head SET number = ?, hash = ?, state = coalesce(?, state)"
             self._connection.execute(query, (self.length, self.hash, total))
         witness(self._folder, self.length)

@@ -2,12 +2,12 @@
 
 import json
 import sqlite3
-import zlib
 from collections.abc import Iterable
 from functools import lru_cache
 
 import numpy as np
 from cachetools import LRUCache
+from zlib_ng.zlib_ng import crc32
 
 from entire.arrays import Array
 from entire.errors import InputError
@@ -18,6 +18,7 @@ _shape_from_text, _shape_as_text = lru_cache(json.loads), lru_cache(json.dumps)
 MODEL_FILE = "model/file"  # What a closed period saved, so that it can be written again without data or code.
 _PIECE = 2**28  # A row holds under 10⁹ bytes.
 _CACHED_BYTES, _LEAST_CHARGED = 2**25, 2**10  # The second stands for a small array's overhead.
+_UNWRITTEN_BYTES = 2**23
 
 
 class StoredState:
@@ -28,11 +29,14 @@ class StoredState:
         self._connection = connection
         self._checksums: dict[str, int] = dict(connection.execute("SELECT name, checksum FROM arrays"))
         self._cached = LRUCache[str, Array](_CACHED_BYTES, lambda array: max(_LEAST_CHARGED, array.nbytes))
-        self.total = total
+        # Writing waits for the commit, during which simulated clients already train.
+        self._unwritten, self._unwritten_bytes, self._total = dict[str, Array](), 0, total
         if any(type(one) is not int for one in self._checksums.values()) or sum(self._checksums.values()) != total:
             raise DamageError("its training state has an array too few, too many, or from another round")
 
     def get(self, name: str) -> Array | None:
+        if name in self._unwritten:
+            return self._unwritten[name].view()
         if name not in self._checksums:
             return None
         if (array := self._cached.get(name)) is None:
@@ -55,17 +59,30 @@ class StoredState:
         array = np.asarray(array)
         if array.dtype.kind not in "biufc":
             raise InputError(f"The state {name!r} is an array of {array.dtype}. Store arrays of numbers.")
-        dtype, shape, data = array.dtype.str, _shape_as_text(array.shape), array.tobytes()
-        checksum = _checksum(name, dtype, shape, data)
         begin_writing(self._connection)
+        self._unwritten[name] = kept = np.frombuffer(array.tobytes(), array.dtype).reshape(array.shape)
+        self._unwritten_bytes += max(_LEAST_CHARGED, kept.nbytes)
+        if self._unwritten_bytes > _UNWRITTEN_BYTES:
+            self.flush()
+
+    def flush(self) -> int:
+        """Hand what was stored to the open transaction. Returns the sum of all checksums."""
+        for name, array in self._unwritten.items():
+            self._write(name, array)
+        self._unwritten, self._unwritten_bytes = {}, 0
+        return self._total
+
+    def _write(self, name: str, array: Array) -> None:
+        dtype, shape, data = array.dtype.str, _shape_as_text(array.shape), array.reshape(-1).view(np.uint8).data
+        checksum = _checksum(name, dtype, shape, data)
         if name in self._checksums:
             query = "UPDATE arrays SET checksum = ?2, dtype = ?3, shape = ?4, data = ?5 WHERE name = ?1"
         else:
             query = "INSERT INTO arrays VALUES (?, ?, ?, ?, ?)"
         self._connection.execute(query, (name, checksum, dtype, shape, data))
-        self.total += checksum - self._checksums.get(name, 0)
+        self._total += checksum - self._checksums.get(name, 0)
         self._checksums[name] = checksum
-        self._remember(name, np.frombuffer(data, dtype).reshape(array.shape))
+        self._remember(name, array)
 
     def drop(self, prefix: str) -> None:
         """Delete the arrays whose names start so."""
@@ -73,17 +90,20 @@ class StoredState:
 
     def delete(self, names: Iterable[str]) -> None:
         begin_writing(self._connection)
+        self.flush()
         for name in names:
             self._connection.execute("DELETE FROM arrays WHERE name = ?", (name,))
-            self.total -= self._checksums.pop(name)
+            self._total -= self._checksums.pop(name)
             self._cached.pop(name, None)
 
     def names(self, prefix: str) -> list[str]:
         """Those under a prefix, without it."""
+        self.flush()
         return [name.removeprefix(prefix) for name in self._checksums if name.startswith(prefix)]
 
     def check(self) -> None:
         """Read every array now. It finds what nothing would ask for, such as one under a wrong name."""
+        self.flush()
         for name in self._checksums:
             self._read(name)
 
@@ -101,5 +121,5 @@ class StoredState:
             self[f"{name}/{number}"] = piece
 
 
-def _checksum(name: str, dtype: str, shape: str, data: bytes) -> int:
-    return zlib.crc32(data, zlib.crc32(f"{name}\n{dtype}\n{shape}\n".encode()))
+def _checksum(name: str, dtype: str, shape: str, data: bytes | memoryview) -> int:
+    return int(crc32(data, crc32(f"{name}\n{dtype}\n{shape}\n".encode())))
