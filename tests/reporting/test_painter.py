@@ -11,12 +11,13 @@ import multiprocessing, sys
 from pathlib import Path
 from entire.reporting.charts import Chart, Series, render
 from entire.reporting.page import Part, write_page
-from entire.reporting.painter import painter_ready
+from entire.reporting.painter import paint_ahead, painter_ready
 
 charts = [Chart(f"c{n}", "Title", "x", "y", [Series("", [0, 1], [n, 7])]) for n in range(3)]
 with painter_ready():
     if sys.argv[1] == "killed":
         multiprocessing.active_children()[0].kill()
+    paint_ahead([charts[0], Chart("c1", "Title", "x", "y", [Series("", [0, 1], [5, 7])])])  # The second is out of date.
     write_page(Path(), "Page", [], [Part("Part", charts=charts)])
 print("matplotlib" in sys.modules, len(multiprocessing.active_children()))
 print(all(Path(f"figures/{chart.name}.svg").read_bytes() == render(chart) for chart in charts))

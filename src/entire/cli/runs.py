@@ -21,8 +21,9 @@ from entire.reporting.accounts import (
     result_document,
     summary_lines,
 )
+from entire.reporting.menu_charts import report_charts
 from entire.reporting.menus import audit_lines, offer_sheets
-from entire.reporting.painter import painter_ready
+from entire.reporting.painter import paint_ahead, painter_ready
 from entire.settings.loading import parse_assignment
 from entire.settings.schema import Config
 from entire.store.folder import has_run, require_run
@@ -129,6 +130,8 @@ def _go(
             warn_once(corpus.warnings)
 
     def on_offer(offer: Offer, rounds: int) -> None:
+        if not offer.agreements.cover_everyone:
+            paint_ahead(report_charts(offer.menu))
         if not as_json:
             sheets = offer_sheets(offer.menu, offer.agreements, rounds, offer.calibration.epsilons)
             show(*sheets, *audit_lines(offer.audit), "")

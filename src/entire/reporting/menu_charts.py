@@ -10,6 +10,10 @@ from entire.reporting.charts import Chart, Series
 from entire.reporting.text import number, spread
 
 
+def report_charts(menu: Menu) -> list[Chart]:
+    return [*menu_charts({"": menu}), utility_chart(menu)]
+
+
 def menu_charts(menus: Mapping[str, Menu], prefix: str = "menu") -> list[Chart]:
     """Levels and rewards by cost."""
     charts = []

@@ -1,10 +1,12 @@
 """A process that loads Matplotlib while PyTorch loads, so that a run's charts take little time at its end."""
 
+import json
 import multiprocessing
 import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import asdict
 from multiprocessing.connection import Connection
 
 from entire.processes import available_cores, can_fork, exit_with_parent, interrupts_held, loading_modules
@@ -33,10 +35,16 @@ def painter_ready() -> Iterator[None]:
             painter.join()
 
 
+def paint_ahead(charts: Sequence[Chart]) -> None:
+    """Have it draw, during the rounds, some charts that `painted` is likely to be asked for."""
+    with suppress(IndexError, OSError):
+        _waiting[-1].send((charts, False))
+
+
 def painted(charts: Sequence[Chart]) -> dict[str, bytes]:
     """The SVG files by name, if a painter was waiting and has not failed."""
     with suppress(IndexError, OSError, EOFError), _waiting.pop() as painter:
-        painter.send(charts)
+        painter.send((charts, True))
         return dict(painter.recv())
     return {}
 
@@ -48,5 +56,13 @@ def _paint(connection: Connection) -> None:
         os.nice(10)
         with loading_modules():
             render(Chart("trial", "Trial", "x", "y", [Series("line", [0, 1], [0, 1])]))
-        connection.send({chart.name: render(chart) for chart in connection.recv()})
+        drawn, is_awaited = dict[str, bytes](), False
+        while not is_awaited:
+            charts, is_awaited = connection.recv()
+            drawn |= {_content(chart): render(chart) for chart in charts if _content(chart) not in drawn}
+        connection.send({chart.name: drawn[_content(chart)] for chart in charts})
     os._exit(0)
+
+
+def _content(chart: Chart) -> str:
+    return json.dumps(asdict(chart), default=lambda numbers: numbers.tolist())

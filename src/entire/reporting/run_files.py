@@ -12,7 +12,7 @@ from entire.contracts.agreed import Agreements
 from entire.contracts.audit import audit_offer
 from entire.reporting.accounts import contracts_sheet, start_lines, statement_csv, statement_sheet, summary_lines
 from entire.reporting.charts import Chart, Series
-from entire.reporting.menu_charts import menu_charts, utility_chart
+from entire.reporting.menu_charts import report_charts
 from entire.reporting.menus import audit_lines, offer_sheets
 from entire.reporting.page import Card, Part, write_page
 from entire.reporting.programme import programme_parts
@@ -82,7 +82,7 @@ def write_run_files(folder: Path, books: Books, *, redraw: bool = True) -> None:
         *programme_parts(books, history, score),
         Part(
             "Menu" if books.period.number == 1 else f"Menu of period {books.period.number}",
-            charts=[] if agreements.cover_everyone else [*menu_charts({"": menu}), utility_chart(menu)],
+            charts=[] if agreements.cover_everyone else report_charts(menu),
             sheets=offer_sheets(menu, agreements, settings["training"]["rounds"], epsilons),
         ),
         Part(
