@@ -54,13 +54,16 @@ class Paymaster:
         with self._keeper.transaction() as books:
             if books.period.stop_asked:
                 return "stopped"
-            indexes = [index for index in drawn if books.members[index].invitable]
+            indexes = self.invitable(drawn)
             if books.period.opened.capped and self._charge(books, indexes) > books.period.budget:
                 return "budget"
             attempt = books.open_round.attempt + 1 if books.open_round else 1
             invited = entries.Invited(round=books.rounds_completed + 1, attempt=attempt, indexes=indexes)
             self._keeper.post(invited)
         return RoundRecord(invited)
+
+    def invitable(self, drawn: Sequence[int]) -> list[int]:
+        return [index for index in drawn if self._keeper.books.members[index].invitable]
 
     def end_round(self, record: RoundRecord) -> list[int]:
         """Call it inside the keeper's transaction, which also commits the training state. Returns who is suspended."""

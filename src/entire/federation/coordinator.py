@@ -117,7 +117,7 @@ class Coordinator:
         """So that simulated clients need not wait for the commit. An error comes again when the round opens."""
         with suppress(Exception):
             drawn = self._draw(round_number)
-            indexes = [index for index in drawn if self._books.members[index].invitable]
+            indexes = self._paymaster.invitable(drawn)
             self._ahead = ahead = _Ahead(drawn, Invited(round=round_number, attempt=1, indexes=indexes))
             ahead.replies = self._fleet.train_ahead(self._round(ahead.likely), self._invitations(ahead.likely))
 
