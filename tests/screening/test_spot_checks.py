@@ -269,3 +269,12 @@ def test_a_ruling_stands_if_the_files_cannot_be_written_and_repeating_it_writes_
     assert (Path("run/statement.csv").exists(), cli("verify", "run").code) == (True, 0)
     Path("run/model.safetensors").write_bytes(b"junk")
     assert "not the model" in cli("verify", "run").err
+
+
+@pytest.mark.parametrize(("make", "cautioned"), [(network, True), (lambda: nn.Linear(6, 3), False)])
+def test_a_mismatch_names_the_device_if_that_could_be_the_cause(cli, make, cautioned):
+    datasets = blobs([40] * 4)
+    train(make(), datasets, "run", **CHECKED)
+    assert cli("spot-check", "run", "c1", "--out", "work").code == 0
+    found = entire.replay("work", make(), datasets[1], local_train=adam)
+    assert (found.match, "same kind as cpu" in found.reason) == (False, cautioned)

@@ -3,9 +3,11 @@
 import math
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+import torch
 from torch import nn
 
 from entire.arrays import Array
@@ -18,6 +20,7 @@ from entire.learning.losses import Loss
 from entire.learning.network import Network, device_named
 from entire.screening.sample_file import SampleFile
 from entire.screening.samples import Sample
+from entire.seeding import seeded
 from entire.settings.resolved import LocalTraining
 from entire.weights import Weights
 
@@ -27,6 +30,10 @@ _OTHER_PROCESSOR = 0.01
 _SPREADS = 3
 _STEADY_SHARE = 0.8
 _WIDEST = 0.75  # Sending nothing is at a distance of 1.
+_OTHER_DRAWS = (
+    " The model draws random numbers, which differ between a CPU and a GPU. Before you rule, make sure that the "
+    "client trained on a device of the same kind as {}."
+)
 
 
 @dataclass(frozen=True)
@@ -108,10 +115,21 @@ def replay(
         f"{100 * worst.distance:.3g}% of its length from its repetition, where {100 * worst.tolerance:.3g}% is allowed"
     )
     if not worst.match:
-        return Finding(False, f"the update of round {worst.round} lies {figures}.", repeats)
+        caution = _OTHER_DRAWS.format(network.device) if _draws_at_random(trainer, dataset, heading.local) else ""
+        return Finding(False, f"the update of round {worst.round} lies {figures}.{caution}", repeats)
     return Finding(
         True, f"the updates of {len(repeats)} sampled rounds were repeated. The worst lies {figures}.", repeats
     )
+
+
+def _draws_at_random(trainer: PlainTrainer, dataset: AnyDataset, local: LocalTraining) -> bool:
+    losses = []
+    with suppress(Exception), torch.no_grad():  # A user's loop may call the model in a way of its own.
+        for seed in range(2):
+            trainer.put_in_training(local)
+            with seeded(seed, trainer.objective.network.device):
+                losses.append(float(trainer.loss_on(dataset, np.arange(min(2, size(dataset))), local)))
+    return len(set(losses)) > 1
 
 
 def repeat_all(trainer: Trainer, dataset: int, local: LocalTraining, samples: Iterable[Sample]) -> list[Repeat]:
