@@ -1,4 +1,6 @@
 import itertools
+import threading
+import time
 
 import numpy as np
 import pytest
@@ -8,7 +10,8 @@ from torch.nn import functional
 from torch.utils.data import TensorDataset
 
 from entire.data.examples import packed
-from entire.learning import kernel
+from entire.fleets.simulated.threads import Threads
+from entire.learning import compiled, kernel
 from entire.learning.local import PlainTrainer, Turn
 from entire.learning.losses import squared_error
 from entire.learning.models import ModelSpec, cnn
@@ -148,11 +151,11 @@ def test_a_client_with_a_gap_in_its_data_sends_nan_and_spoils_no_other(name, cal
             (0, lambda forms, column=column: forms + 10**5 * np.eye(9, dtype=int)[column])
             for column in (0, 1, 2, 4, 7, 8)
         ),
-        *((place, lambda array: array[:-1]) for place in (1, 2, 5, 6, 8)),
+        *((place, lambda array: array[:-1]) for place in (1, 2, 5, 6, 8, 9)),
         (3, lambda inputs: inputs[:5]),
         (4, lambda rows: -rows),
         (7, lambda _: np.zeros(9, np.float32)),
-        (9, lambda _: 0),
+        (10, lambda _: 0),
     ],
 )
 @pytest.mark.parametrize("name", ["reference", "own convolutions"])
@@ -164,6 +167,37 @@ def test_arrays_that_do_not_fit_are_refused(name, place, spoil, calls):
     arguments[place] = spoil(arguments[place])
     with pytest.raises(ValueError, match="do not fit"):
         kernel.descend(*arguments)
+
+
+def test_work_in_several_calls_gives_the_same_bytes(calls, monkeypatch):
+    weights, trainer, _ = set_up("reference")
+    local, turns = (
+        LocalTraining(epochs=2, batch_size=10, learning_rate=0.01),
+        [Turn(1, Assignment(0, weights.parameters))],
+    )
+    (whole,) = trainer.train(weights, local, turns)
+    monkeypatch.setattr(compiled, "_AT_ONCE", 30)
+    np.testing.assert_array_equal(trainer.train(weights, local, turns)[0].parameters, whole.parameters)
+    assert len(calls) == 1 + 4
+
+
+def test_stopped_threads_leave_a_client_unfinished(calls, monkeypatch):
+    (weights, trainer, _), begun = set_up("reference"), threading.Event()
+    local, threads = LocalTraining(epochs=100, batch_size=1, learning_rate=0.01), Threads(trainer, 1)
+    monkeypatch.setattr(compiled, "_AT_ONCE", 1)
+    monkeypatch.setattr(kernel, "descend", lambda *given: (calls.append(given), begun.set(), time.sleep(0.01)))
+    threads.train(weights, local, [Turn(1, Assignment(0))], 1)
+    begun.wait()
+    threads.stop()
+    assert (len(calls) < local.steps(SIZES[1]), trainer.kernel.halted) == (True, False)
+
+
+@pytest.mark.parametrize(("shape", "units"), [((1, 4, 5000), 2), ((1, 16, 16), 64), ((24, 8, 8), 24)])
+def test_large_images_and_many_channels_are_left_to_pytorch(shape, units):
+    pooled = nn.Conv2d(shape[0], units, 3, padding=1), nn.MaxPool2d(2), nn.Flatten()
+    network = Network(nn.Sequential(*pooled, nn.Linear(units * shape[1] * shape[2] // 4, 9)), torch.device("cpu"))
+    datasets = packed([TensorDataset(torch.randn(2, *shape), torch.arange(2))])
+    assert isinstance(choose_trainer(network, datasets, functional.cross_entropy, None), PlainTrainer)
 
 
 @pytest.mark.parametrize(

@@ -29,6 +29,24 @@ class Own(nn.Module):
         return self.last(self.between(self.first(inputs.view(inputs.shape[0], -1))))
 
 
+class Within(Own):
+    """Its first layer runs in a `with` block."""
+
+    def __init__(self, block):
+        super().__init__()
+        self.block = block
+
+    def forward(self, inputs):
+        with self.block():
+            hidden = self.first(inputs.flatten(1))
+        return self.last(hidden)
+
+
+class Doubling(Own):
+    def __call__(self, inputs):
+        return 2 * super().__call__(inputs)
+
+
 def altered(change):
     model = mlp(SPEC)
     change(model)
@@ -61,6 +79,8 @@ OTHERS = {
     "frozen": lambda: altered(lambda model: model[1].bias.requires_grad_(False)),
     "hooked": lambda: altered(lambda model: model[1].register_forward_hook(lambda _, __, output: 2 * output)),
     "tied": twice,
+    "frozen by a block": lambda: Within(torch.no_grad),
+    "with its own call": Doubling,
 }
 
 
@@ -109,6 +129,18 @@ def test_every_path_gives_the_textbook_loops_update(name, drift, device):
         expected = textbook_update(model, datasets[turn.dataset], local, turn.assignment)
         assert np.abs(expected).max() > 1e-3
         np.testing.assert_allclose(update.parameters, expected, atol=5e-6 if device == "cpu" else 1e-3)
+
+
+def test_a_model_with_mixed_precision_takes_the_plain_path():
+    datasets, model = packed([TensorDataset(torch.randn(4, 1, 8, 8), torch.randint(3, (4,)))]), Own()
+
+    class Mixed(nn.Sequential):
+        @torch.autocast("cpu")
+        def forward(self, inputs):
+            return super().forward(inputs)
+
+    trainer = choose_trainer(Network(Mixed(model), torch.device("cpu")), datasets, functional.cross_entropy, None)
+    assert not isinstance(trainer, StackedTrainer)
 
 
 def test_the_built_in_cnn_runs_in_the_blocked_layout():

@@ -81,7 +81,8 @@ def dense_layers(network: Network, sample: Tensor) -> list[Layer] | None:
 def _traced(model: nn.Module, shape: tuple[int, ...]) -> list[Layer] | None:
     sizes: set[fx.Node] = set()
     before, chain = generator_states(), _Chain(shape)
-    current, *nodes = fx.Tracer().trace(model).nodes
+    with torch.enable_grad():
+        current, *nodes = _Tracer().trace(model).nodes
     if generator_states() != before:
         return None  # The module flips a coin, and the trace holds one side of it.
     for node in nodes:
@@ -94,6 +95,15 @@ def _traced(model: nn.Module, shape: tuple[int, ...]) -> list[Layer] | None:
             return None
         current = node
     return chain.layers if chain.layers and not chain.layers[-1].images else None
+
+
+class _Tracer(fx.Tracer):
+    """A graph does not show the `with` blocks around its nodes."""
+
+    def create_node(self, *arguments: Any, **keywords: Any) -> fx.Node:
+        if not torch.is_grad_enabled() or any(map(torch.is_autocast_enabled, ("cpu", "cuda"))):
+            raise fx.proxy.TraceError
+        return super().create_node(*arguments, **keywords)
 
 
 class _Chain:
@@ -155,4 +165,4 @@ def is_hooked(module: nn.Module) -> bool:
         module._backward_hooks,
         module._backward_pre_hooks,
     )
-    return any(hooks) or "forward" in vars(module)
+    return any(hooks) or "forward" in vars(module) or type(module).__call__ is not nn.Module.__call__

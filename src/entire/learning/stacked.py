@@ -39,6 +39,10 @@ class StackedTrainer:
         self._local: LocalTraining | None = None
         self._patterns = LRUCache[tuple[int, int], tuple[Array, Array]](_PATTERNS)
 
+    @property
+    def compiled(self) -> CompiledKernel | None:
+        return self.kernel if isinstance(self.kernel, CompiledKernel) else None
+
     def train(self, weights: Weights, local: LocalTraining, turns: Sequence[Turn]) -> list[Weights]:
         if local.local_optimiser != "sgd":
             return self._plain.train(weights, local, turns)

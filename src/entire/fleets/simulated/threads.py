@@ -24,7 +24,11 @@ class Threads:
         return True
 
     def stop(self) -> None:
+        kernel = self._trainer.compiled
+        assert kernel is not None
+        kernel.halted = True
         self._pool.shutdown(cancel_futures=True)
+        kernel.halted = False
 
     def train(self, weights: Weights, local: LocalTraining, turns: Iterable[Turn], count: int) -> Iterator[Weights]:
         for dropped in self._sent:

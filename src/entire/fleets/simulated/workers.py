@@ -9,7 +9,6 @@ from threadpoolctl import threadpool_limits
 from entire.arrays import Array
 from entire.fleets.simulated.forks import Forks, grouped
 from entire.fleets.simulated.threads import Threads
-from entire.learning.compiled import CompiledKernel
 from entire.learning.local import Trainer, Turn
 from entire.learning.stacked import StackedTrainer
 from entire.processes import can_fork
@@ -23,8 +22,7 @@ class Workers:
     def __init__(self, trainer: Trainer, like: Array, count: int, threads: int | None = None, *, sgd: bool) -> None:
         """`threads` are PyTorch's in this process, and by default as many as there are workers."""
         self._trainer, self._like, self._count, self._threads = trainer, like, count, threads or count
-        is_compiled = isinstance(trainer, StackedTrainer) and isinstance(trainer.kernel, CompiledKernel)
-        self._threaded = trainer if sgd and isinstance(trainer, StackedTrainer) and is_compiled else None
+        self._threaded = trainer if sgd and isinstance(trainer, StackedTrainer) and trainer.compiled else None
         self._crew: Forks | Threads | None = None
 
     @property

@@ -12,14 +12,15 @@
 
 enum { DEEPEST = 32 };
 
-/* `rows`, `labels` and `pulls` have `batch` places for each step. `nudge` and `shift` may be NULL. */
+/* `rows`, `labels` and `pulls` have `batch` places for each step. `nudge` and `shift` may be NULL.
+ * `result` gets the trained parameters less `origin`, and may be `start`. */
 typedef struct {
     Layer layers[DEEPEST + 1]; /* The inputs of the one after the last are the network's outputs. */
     int64_t depth, steps, batch;
     int regression;
     const int64_t *rows;
-    const float *start, *nudge, *examples, *labels, *pulls, *shift;
-    float *change;
+    const float *start, *origin, *nudge, *examples, *labels, *pulls, *shift;
+    float *result;
     Term *terms;
 } Descent;
 
@@ -135,7 +136,7 @@ static int run(Descent *work) {
         if (work->nudge) exchange(work->layers + d, work->layers[d].nudges, work->nudge, NULL);
     }
     EACH(step, work->steps) take_step(work, step);
-    EACH(d, work->depth) exchange(work->layers + d, work->layers[d].weights, work->start, work->change);
+    EACH(d, work->depth) exchange(work->layers + d, work->layers[d].weights, work->origin, work->result);
     free(memory);
     return 1;
 }

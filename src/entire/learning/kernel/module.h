@@ -5,7 +5,7 @@
 
 #include "descent.h"
 
-enum { FORMS, START, NUDGE, INPUTS, ROWS, LABELS, PULLS, SHIFT, CHANGE, ARRAYS };
+enum { FORMS, START, NUDGE, INPUTS, ROWS, LABELS, PULLS, SHIFT, ORIGIN, RESULT, ARRAYS };
 enum { LARGEST = 1 << 24, LONGEST_SIDE = 1 << 12 };
 
 static int within(int64_t value, int64_t least, int64_t most) { return least <= value && value <= most; }
@@ -42,11 +42,12 @@ static int lay_out(Descent *work, const Py_buffer *arrays) {
     const int64_t outputs = forms[work->depth - 1].units, examples = arrays[INPUTS].len / bytes / inputs_of(*forms);
     work->layers[work->depth] = (Layer){{.features = outputs}, padded(outputs, LINE)};
     work->steps = places / work->batch;
-    work->start = arrays[START].buf, work->nudge = arrays[NUDGE].buf, work->change = arrays[CHANGE].buf;
+    work->start = arrays[START].buf, work->nudge = arrays[NUDGE].buf, work->origin = arrays[ORIGIN].buf;
+    work->result = arrays[RESULT].buf;
     work->examples = arrays[INPUTS].buf, work->rows = arrays[ROWS].buf, work->shift = arrays[SHIFT].buf;
     work->labels = arrays[LABELS].buf, work->pulls = arrays[PULLS].buf;
     EACH(place, places) if (!within(work->rows[place], 0, examples - 1)) return 0;
-    return arrays[CHANGE].len == model && (!work->nudge || arrays[NUDGE].len == model)
+    return arrays[ORIGIN].len == model && arrays[RESULT].len == model && (!work->nudge || arrays[NUDGE].len == model)
         && arrays[LABELS].len == places * bytes && arrays[PULLS].len == places * bytes
         && (!work->shift || arrays[SHIFT].len == outputs * bytes);
 }
@@ -56,8 +57,8 @@ static PyObject *descend(PyObject *module, PyObject *arguments) {
     Descent work;
     long long batch;
     int has_memory = 1;
-    if (!PyArg_ParseTuple(arguments, "y*y*z*y*y*y*y*z*w*Lp", &a[FORMS], &a[START], &a[NUDGE], &a[INPUTS], &a[ROWS],
-                          &a[LABELS], &a[PULLS], &a[SHIFT], &a[CHANGE], &batch, &work.regression))
+    if (!PyArg_ParseTuple(arguments, "y*y*z*y*y*y*y*z*y*w*Lp", &a[FORMS], &a[START], &a[NUDGE], &a[INPUTS], &a[ROWS],
+                          &a[LABELS], &a[PULLS], &a[SHIFT], &a[ORIGIN], &a[RESULT], &batch, &work.regression))
         return NULL;
     work.batch = batch;
     const int fits = lay_out(&work, a);
