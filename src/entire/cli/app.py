@@ -1,8 +1,9 @@
 """The list of commands. They import what is slow only when they need it."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args, get_type_hints
 
 import typer
+from typer.core import TyperArgument, TyperCommand
 
 import entire
 from entire.cli import books, link, menus, offers, predictions, runs, statements, studies
@@ -31,6 +32,21 @@ COMMANDS = (
 )
 _UsageError: Any = typer.BadParameter.__base__  # Click's class, which Typer does not export.
 
+
+class _Command(TyperCommand):
+    """Typer 0.20, the last that Flower allows, loses arguments' help under Click 8.5 and escapes brackets for Rich."""
+
+    def get_help(self, ctx: Any) -> str:
+        hints = get_type_hints(self.callback, include_extras=True)
+        for parameter in self.params:
+            if isinstance(parameter, TyperArgument):
+                parameter.help = get_args(hints[str(parameter.name)])[1].help
+        return super().get_help(ctx).replace("\\[", "[")
+
+    def format_arguments(self, ctx: Any, formatter: Any) -> None:
+        """Typer lists them already."""
+
+
 app = typer.Typer(
     help="Pay federated-learning clients: honest contracts, an unbiased model and an exact ledger.",
     no_args_is_help=True,
@@ -38,7 +54,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in COMMANDS:
-    app.command()(command)
+    app.command(cls=_Command)(command)
 
 
 def _show_version(wanted: bool) -> None:
