@@ -1,5 +1,8 @@
 import copy
 import random
+import sqlite3
+from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -9,6 +12,7 @@ from torch.nn import functional
 from torch.utils.data import Dataset, TensorDataset
 
 import entire
+from entire.store.folder import LEDGER
 from support import blobs, train
 
 
@@ -202,6 +206,21 @@ def test_where_stored_updates_do_not_fit_the_default_says_so_and_goes_without(tm
     with pytest.raises(entire.EntireError, match="Make room"):
         train(linear(), blobs([5, 5]), tmp_path / "asked", max_state_gb=1e-7, aggregator="drift")
     assert not (tmp_path / "asked").exists()
+
+
+def test_a_disk_without_room_for_the_screens_sketches_is_refused(tmp_path, monkeypatch):
+    def run(name, free, **keywords):
+        monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=free))
+        model = nn.Sequential(nn.Linear(6, 200), nn.ReLU(), nn.Linear(200, 3))
+        return train(model, blobs([20] * 5), tmp_path / name, rounds=4, budget=20, recipe="paper", **keywords)
+
+    run("roomy", 10**12)
+    with closing(sqlite3.connect(tmp_path / "roomy" / LEDGER)) as ledger:
+        (taken,) = ledger.execute("SELECT sum(length(data)) FROM arrays WHERE name LIKE 'screen/trails/%'").fetchone()
+    with pytest.raises(entire.EntireError, match=r"sketches .* screening\.enabled = false"):
+        run("tight", taken)
+    assert not (tmp_path / "tight").exists()
+    assert run("enough", 2 * taken).rounds_completed == run("off", 0, screening={"enabled": False}).rounds_completed
 
 
 @pytest.mark.parametrize("outputs", [1, 2])

@@ -19,6 +19,7 @@ from entire.learning.local import learnt_norms
 from entire.randomness import Randomness
 from entire.runs.job import Job
 from entire.runs.suitability import is_tabular
+from entire.screening.examiner import bytes_a_client
 from entire.screening.samples import MODELS_A_SAMPLE
 from entire.settings.loading import changed, given_parts, validated
 from entire.settings.resolved import ResolvedConfig
@@ -57,6 +58,7 @@ class Federation:
     class_counts: Sequence[int] | None = None
     adapter: bool = False
     learnt_norms: Sequence[str] = ()
+    screen_bytes: int = 0  # For each client.
     rounds_before: int = 0
 
     @classmethod
@@ -64,7 +66,10 @@ class Federation:
         network = job.network
         size = sum(parameter.nbytes for parameter in network.trainable.values())
         adapter = size < _ADAPTER_SHARE * network.frozen.size
-        return cls(signed, size, own_loop, is_tabular(job), job.class_counts, adapter, learnt_norms(network.module))
+        parameters = sum(parameter.numel() for parameter in network.trainable.values())
+        screen = job.config.screening.enabled * bytes_a_client(parameters, has_reference=job.reference is not None)
+        norms = learnt_norms(network.module)
+        return cls(signed, size, own_loop, is_tabular(job), job.class_counts, adapter, norms, screen)
 
     @property
     def clients(self) -> int:
@@ -135,7 +140,8 @@ _RECIPES = {"paper": Paper(), "tuned": Tuned(), "finetune": Finetune()}
 def resolve(config: Config, federation: Federation, out: Path) -> tuple[ResolvedConfig, list[str]]:
     """The settings with nothing left open, and warnings about what the recipe had to give up."""
     if problem := _lack_of_room(config, federation, out, stores_updates=False):
-        raise InputError(f"{problem} Make room, or lower screening.spot_checks.")
+        other_way = "lower screening.spot_checks" if config.screening.spot_checks else "set screening.enabled = false"
+        raise InputError(f"{problem} Make room, or {other_way}.")
     aggregator, warnings = _aggregator(config, federation, partial(_lack_of_room, config, federation, out))
     return _resolved(config, federation, aggregator), warnings
 
@@ -269,18 +275,19 @@ def _aggregator(
 
 
 def _lack_of_room(config: Config, federation: Federation, out: Path, *, stores_updates: bool) -> str | None:
-    samples = config.screening.spot_checks
-    if not (stores_updates or samples):
-        return None
-    clients, allowed = federation.clients, config.training.max_state_gb
+    """`max_state_gb` does not bound the screen's sketches, but the disk does."""
+    samples, clients, allowed = config.screening.spot_checks, federation.clients, config.training.max_state_gb
     # A round's updates pass through the database's log, so the largest cohorts need their space twice.
     models = (stores_updates + MODELS_A_SAMPLE * samples) * (clients + min(clients, 2 * federation.cohort))
-    needed = (models + 10) * federation.model_bytes
-    stored = " and ".join(["an update"] * stores_updates + ["sampled work"] * bool(samples))
-    free = shutil.disk_usage(next(place for place in (out.resolve(), *out.resolve().parents) if place.exists())).free
-    if needed <= min(0.9 * free, allowed * 1e9):
-        return None
-    return (
-        f"Storing {stored} for each of {clients:,} clients takes {needed / 1e9:.3g} GB, but the disk has "
-        f"{free / 1e9:.3g} GB free and training.max_state_gb is {allowed:g}."
-    )
+    bounded = (models + 10) * federation.model_bytes if models else 0
+    stored = ["an update"] * stores_updates + ["sampled work"] * bool(samples)
+    needed, limit = bounded, f"training.max_state_gb is {allowed:g}"
+    if bounded <= allowed * 1e9:
+        if federation.screen_bytes and not federation.rounds_before:  # A later period has most of them already.
+            needed += min(clients, federation.cohort * config.training.rounds) * federation.screen_bytes
+            stored.append("the screen's sketches")
+        free = shutil.disk_usage(next(part for part in (out.resolve(), *out.resolve().parents) if part.exists())).free
+        if needed <= 0.9 * free:
+            return None
+        limit = f"the disk has {free / 1e9:.3g} GB free"
+    return f"Storing {' and '.join(stored)} for each of {clients:,} clients takes {needed / 1e9:.3g} GB, but {limit}."

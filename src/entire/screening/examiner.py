@@ -12,7 +12,7 @@ from entire.screening.geometry import norm, remainders
 from entire.screening.outlook import Outlook
 from entire.screening.recent import RecentUpdates, Sent
 from entire.screening.rules import TESTS, Finding
-from entire.screening.sketch import Grid, Sketch
+from entire.screening.sketch import GRID_CELLS, Grid, Sketch
 from entire.screening.trail import Trail
 from entire.screening.verdict import Reference, Update
 from entire.state import State
@@ -25,6 +25,11 @@ _OTHERS = 40  # At most, and they never take up more than an eighth of the grid.
 _ROUNDING = 4  # Times the weights' precision: what the local steps' rounding can add up to.
 _STORED_PRECISION = 3e-4  # What 16-bit sketches lose.
 _PROBATION = 4  # Passes in a row.
+
+
+def bytes_a_client(parameters: int, *, has_reference: bool) -> int:
+    """About what the ledger keeps of each client that delivers."""
+    return Trail(min(parameters, GRID_CELLS) + has_reference * min(parameters, _ANGLES)).block.nbytes
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from entire.randomness import Randomness
 from entire.weights import Shapes
 
 _BLOCK = 2**20
-_GRID_ROWS, _GRID_CELLS = 20, 1000
+_GRID_ROWS, GRID_CELLS = 20, 1000
 _LONGEST_PRODUCT = 2048  # Up to this length, folding by a matrix is quicker than gathering, and takes little memory.
 
 
@@ -76,7 +76,7 @@ class Grid:
             start += size
         places = places or [(0, (1, start))]
         rows = min(_GRID_ROWS, max(min(shape) for _, shape in places))
-        columns = min(_GRID_CELLS // rows, max(max(shape) for _, shape in places))
+        columns = min(GRID_CELLS // rows, max(max(shape) for _, shape in places))
         self.shape, self.width = (rows, columns), rows * columns
         self._layers = [_Layer(start, shape, self.shape, secret) for start, shape in places]
 
