@@ -2,7 +2,7 @@
 
 import time
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 _IMPORTED_AT = time.time()  # A file of entire that changed later may differ from the code that is running.
 
 # Each public name is imported on first use, so that the command can catch Ctrl-C before anything slow loads.

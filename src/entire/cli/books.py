@@ -42,11 +42,11 @@ def pay(
 
 def verify(
     path: Annotated[Path, Argument(help="A run's folder, or a client's file of receipts.")],
-    receipts: Annotated[Path | None, Option(metavar="FILE", help="Set the run's ledger against these.")] = None,
+    receipts: Annotated[Path | None, Option(metavar="FILE", help="Receipts to check the ledger against.")] = None,
     key: Annotated[str | None, Option(metavar="FILE", help="The operator's public key, operator.pub.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Check a run's ledger and recompute every balance, or check receipts. Exits 1 if they do not hold."""
+    """Check a run's ledger, or a client's receipts. Every balance is recomputed. Exits 1 if they do not hold."""
     from entire.accounts import verification
 
     found = verification.verify(path, receipts=receipts, key=key)
@@ -79,10 +79,10 @@ def spot_check(
     folder: RunFolder,
     client: Client,
     out: Annotated[Path, Option(metavar="FILE", help="Where to write the work.")],
-    period: Annotated[int | None, Option(min=1, help="By default, the latest in which its work was kept.")] = None,
+    period: Annotated[int | None, Option(min=1, help="The period; by default, the latest with such work.")] = None,
     force: Force = False,
 ) -> None:
-    """Write a client's sampled work, for entire.replay to repeat where its data is."""
+    """Write a client's sampled work to a file. Repeat it with entire.replay where its data is."""
     work = sampled_work(folder, client, period)
     save(out, work.to_bytes(), force=force)
     show(
@@ -95,7 +95,7 @@ def rule(
     folder: RunFolder,
     client: Client,
     release: Annotated[bool, Option("--release", help="The client earns what is held, and is not suspended.")] = False,
-    forfeit: Annotated[bool, Option("--forfeit", help="The client loses what is held.")] = False,
+    forfeit: Annotated[bool, Option("--forfeit", help="The client loses what is held, and is suspended.")] = False,
     reason: Annotated[str | None, Option(help="Why, for the ledger. A forfeit needs one.")] = None,
     as_json: Json = False,
 ) -> None:

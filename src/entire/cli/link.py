@@ -7,9 +7,9 @@ from typer import Option
 
 
 def superlink(
-    port: Annotated[int, Option(min=1, max=65535, help="On 127.0.0.1. The gate forwards to it.")] = 18100,
+    port: Annotated[int, Option(min=1, max=65535, help="The port on 127.0.0.1 behind the gate.")] = 18100,
 ) -> None:
-    """Start Flower's SuperLink in this folder, with checks on what nodes send."""
+    """Start Flower's SuperLink in this folder. It checks what nodes send."""
     from entire.fleets.flower.link import run_link
 
     try:

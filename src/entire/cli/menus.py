@@ -71,7 +71,7 @@ def estimate(
     ],
     items: Annotated[int, Option(help="The most types to make.")] = 5,
     column: Annotated[str | None, Option(help="The costs' column, if several could be it.")] = None,
-    per_round: Annotated[bool, Option("--per-round", help="They are costs a round, not a run.")] = False,
+    per_round: Annotated[bool, Option("--per-round", help="The costs are for one round, not a run.")] = False,
     coverage: Annotated[float, Option(help="The share of clients to cover; the dearest are left out.")] = 1.0,
     margin: Annotated[str, Option(metavar="SHARE", help="Raise the highest cost by this, as 0.1 or 10%.")] = "0",
     clients: Annotated[

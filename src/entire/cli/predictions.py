@@ -23,7 +23,7 @@ def predict(
     header_row: HeaderRow = None,
     sheet: SheetName = None,
 ) -> None:
-    """Write each row of a table with the model's prediction, and the probability of each class."""
+    """Write the model's prediction for each row of a table. Classes get their probabilities too."""
     require_run(folder)
     require_csv_name(out)
     from entire.runs.prediction import predictions  # These load PyTorch.

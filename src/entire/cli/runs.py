@@ -62,7 +62,7 @@ def run(
 
 
 def resume(folder: RunFolder, settings: Settings = None, as_json: Json = False) -> None:
-    """Go on with a run after a crash or Ctrl-C. --set may move its data or change its workers."""
+    """Go on with a run after a crash or Ctrl-C. --set may change only where and how fast it runs."""
     changes = dict(map(parse_assignment, settings or ()))
     require_run(folder)
     with painter_ready():
@@ -70,7 +70,7 @@ def resume(folder: RunFolder, settings: Settings = None, as_json: Json = False) 
 
 
 def stop(folder: RunFolder, as_json: Json = False) -> None:
-    """End a live or interrupted run at a whole round, settle it, and write the model and the report."""
+    """End a run at a whole round, and settle it. It may be live or interrupted. The model and report are written."""
     from entire.runs.stopping import stop_run
 
     with only_json(as_json):
@@ -93,7 +93,7 @@ def extend(
     settings: Settings = None,
     as_json: Json = False,
 ) -> None:
-    """Add a period to a finished or stopped run, with a new sign-up, and run it."""
+    """Add a period to a run, and run it. The last one must have finished or stopped."""
     changes = dict(map(parse_assignment, settings or ()))
     for key, value in {"period.top_up": budget, "training.rounds": rounds, "period.number": period}.items():
         if value is not None and changes.setdefault(key, value) != value:
