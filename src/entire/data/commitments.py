@@ -11,9 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from entire.data.examples import AnyDataset, packed, pieces_of, size
+from entire.data.examples import AnyDataset, packed, pieces_of, repeatably, size
 from entire.errors import InputError
-from entire.seeding import seeded
 
 _DEEPEST = 8
 
@@ -40,7 +39,7 @@ def commitment(dataset: AnyDataset, *, checked: bool = False) -> str:
 def _digest(dataset: AnyDataset) -> tuple[str, list[str]]:
     inputs, targets = _Digest(), _Digest()
     targets.add(size(dataset))
-    with seeded(0, torch.device("cpu")):
+    with repeatably([dataset]):
         for item in pieces_of(packed([dataset])[0]):
             first, *rest = item if isinstance(item, list | tuple) and item else [item]
             inputs.add(first)

@@ -4,7 +4,7 @@ import copy
 import hashlib
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -229,10 +229,15 @@ def are_plain_rows(datasets: Iterable[AnyDataset]) -> bool:
     return all(isinstance(dataset, Examples) for dataset in datasets)
 
 
+def repeatably(datasets: Iterable[AnyDataset]) -> AbstractContextManager[None]:
+    """A block in which they read the same each time."""
+    return nullcontext() if are_plain_rows(datasets) else seeded(0, _CPU)
+
+
 def data_digest(datasets: Sequence[tuple[str, AnyDataset]]) -> str:
     """A digest of who holds which examples, in which order."""
     digest = hashlib.sha256()
-    with nullcontext() if are_plain_rows(dataset for _, dataset in datasets) else seeded(0, _CPU):
+    with repeatably(dataset for _, dataset in datasets):
         for name, dataset in datasets:
             digest.update(f"{name}\0{size(dataset)}\0".encode())
             with reading(repr(name) if name[:1] > "\0" else f"the {name[1:] or 'test'} set"):
