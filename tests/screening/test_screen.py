@@ -305,6 +305,18 @@ def test_proven_clients_of_a_large_federation_are_examined_in_secret_rounds():
     assert len(set(map(tuple, patterns))) > 1
 
 
+def test_cheats_who_alone_are_examined_in_a_round_do_not_set_its_usual_size():
+    def with_newcomers():
+        for t, (weights, sent) in enumerate(rounds()):
+            proven = [replace(one, client=100 + one.client) for one in sent]
+            outsize = Weights(-100 * sent[0].content.parameters)
+            yield weights, proven + [replace(one, client=4 * t + one.client, content=outsize) for one in sent if t > 4]
+
+    found = verdicts(screen(), with_newcomers())
+    assert {one.reason for each in found for client, one in each.items() if client < 100} == {reasons.TOO_LARGE}
+    assert untouched(found, range(100, 104))
+
+
 def test_what_goes_unchecked_is_said():
     run = recording()
 

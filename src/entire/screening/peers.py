@@ -37,9 +37,9 @@ class Usual:
     fit: float = math.nan
     freshness: float = math.nan
 
-    def grown_to(self, heard: list[tuple[float, ...]]) -> "Usual":
+    def grown_to(self, norms: list[float]) -> "Usual":
         """Gradients can grow fast as a model leaves a plateau. What nearly all of a round reach is no outlier."""
-        norms = sorted(row[_NORM] for row in thinned(heard) if row[_NORM] > 0)
+        norms = sorted(norm for norm in norms if norm > 0)
         return replace(self, peak=max(self.peak, norms[len(norms) // 4])) if len(norms) >= 4 else self
 
 

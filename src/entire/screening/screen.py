@@ -63,10 +63,11 @@ class Screen:
         updates = iter(updates)
         first = list(itertools.islice(updates, 1))  # Until one comes, nothing is written and the ledger stays free.
         self._examiner.open_round(weights, everyone=self._examines_everyone())
-        heard, waiting = list[tuple[float, ...]](), 0
+        heard, norms, waiting = list[tuple[float, ...]](), list[float](), 0
         with tempfile.SpooledTemporaryFile(_SPOOLED_BYTES) as backlog:
             for update in itertools.chain(first, updates):
                 case = self._examiner.examine(update)
+                norms.append(case.evidence.norm)  # Everyone's, since those examined in full may all be cheats.
                 if case.evidence.sampled and not self._private:
                     heard.append(figures(case.evidence))
                     heard = thinned(heard) if len(heard) > 2 * MOST_HEARD else heard
@@ -77,7 +78,7 @@ class Screen:
                     pickle.dump(case, backlog, pickle.HIGHEST_PROTOCOL)
                     waiting += 1
             self._peers = self._peers.joined_by(heard)
-            usual = self._peers.usual.grown_to(heard)
+            usual = self._peers.usual.grown_to(norms)
             backlog.seek(0)
             for _ in range(waiting):
                 case = pickle.load(backlog)
