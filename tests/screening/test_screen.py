@@ -306,15 +306,16 @@ def test_proven_clients_of_a_large_federation_are_examined_in_secret_rounds():
 
 
 def test_cheats_who_alone_are_examined_in_a_round_do_not_set_its_usual_size():
-    def with_newcomers():
-        for t, (weights, sent) in enumerate(rounds()):
-            proven = [replace(one, client=100 + one.client) for one in sent]
-            outsize = Weights(-100 * sent[0].content.parameters)
-            yield weights, proven + [replace(one, client=4 * t + one.client, content=outsize) for one in sent if t > 4]
+    def with_newcomers(run):
+        for t, model in enumerate(run.models):
+            rows = np.arange(14 * 100).reshape(14, -1)
+            changes = [run.descent(model, run.inputs[own], run.targets[own]) for own in rows]
+            sent = dict(enumerate(changes[4:], 100)) | {4 * t + n: -100 * changes[n] for n in range(4) if t > 4}
+            yield Weights(model), [Update(client, Weights(change), None, 100) for client, change in sent.items()]
 
-    found = verdicts(screen(), with_newcomers())
+    found = verdicts(screen(), list(with_newcomers(recording())))
     assert {one.reason for each in found for client, one in each.items() if client < 100} == {reasons.TOO_LARGE}
-    assert untouched(found, range(100, 104))
+    assert untouched(found, range(100, 110))
 
 
 def test_what_goes_unchecked_is_said():
