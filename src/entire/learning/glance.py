@@ -13,7 +13,7 @@ from entire.aggregation.fit import Fit
 from entire.arrays import Array
 from entire.data.examples import AnyDataset, Examples, batch, size
 from entire.learning.objective import Objective
-from entire.seeding import seeded
+from entire.seeding import deterministic, seeded
 from entire.settings.resolved import LocalTraining
 from entire.weights import Weights
 
@@ -76,7 +76,8 @@ def _read(objective: Objective, dataset: AnyDataset, local: LocalTraining) -> Ro
     length = _BATCH if local.reports_fit else local.batch_size  # A large model may have room for no more.
     for start in range(0, examples, length):
         posed = objective.pose(batch(dataset, np.arange(start, min(start + length, examples)), network.device))
-        targets, scores = posed.targets, objective.apply(posed).scores
+        with deterministic(network.device):
+            targets, scores = posed.targets, objective.apply(posed).scores
         assert scores is not None
         sizes = posed.inputs.flatten(1).double().square().sum(1) if local.reports_fit else torch.zeros(len(targets))
         pieces.append([part.numpy(force=True) for part in (scores.double().view(len(targets), -1), targets, sizes)])

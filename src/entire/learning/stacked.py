@@ -15,7 +15,6 @@ from entire.learning.glance import glances
 from entire.learning.local import PlainTrainer, Turn, shuffles
 from entire.learning.network import Network
 from entire.learning.stack import Kernel, Stack
-from entire.seeding import deterministic
 from entire.settings.resolved import LocalTraining
 from entire.weights import Weights
 
@@ -31,7 +30,7 @@ class StackedTrainer:
     def __init__(
         self, network: Network, layers: Sequence[Layer], datasets: Sequence[Examples], plain: PlainTrainer
     ) -> None:
-        self._plain, self._datasets, self._device = plain, datasets, network.device
+        self._plain, self._datasets = plain, datasets
         self._rows, self._targets = [dataset.rows for dataset in datasets], datasets[0].targets.numpy(force=True)
         kind = CompiledKernel if is_quicker(network, layers, datasets[0].inputs) else BatchedKernel
         self.kernel: Kernel = kind(network, layers, datasets[0].inputs.flatten(1))
@@ -58,8 +57,7 @@ class StackedTrainer:
         labels = self._targets[rows].reshape(pulls.shape)
         if local.class_weights:
             pulls *= np.array(local.class_weights, np.float32)[labels]
-        with deterministic(self._device):
-            seen = glances(self._plain.objective, weights, datasets, local)
+        seen = glances(self._plain.objective, weights, datasets, local)
         travels = [local.rate(len(own)) * count for own, count in zip(datasets, steps, strict=True)]
         cautions = np.array([[one.caution(travel)] for one, travel in zip(seen, travels, strict=True)], np.float32)
         if local.reports_fit:
