@@ -25,6 +25,7 @@ def test_the_bound_holds_and_is_not_idle_on_a_quadratic(tmp_path, rate):
         convergence_bound(learning_rate=0.6, **problem)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("outage_rounds", [1, 4])
 @pytest.mark.parametrize(("floor", "expected"), [(0.2, [1 / 3] * 3), (1, [1 / 3, 0.2, 0.1])])
 def test_estimated_availability_removes_the_bias_of_dropouts(tmp_path, outage_rounds, floor, expected):

@@ -155,6 +155,7 @@ class Interrupting:
         return functional.cross_entropy(outputs, targets)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("schedule", ["independent", "systematic"])
 @pytest.mark.parametrize("optimiser", ["sgd", "adam", "muon", "whitened"])
 @pytest.mark.parametrize("aggregator", ["unbiased", "average", "memory", "drift"])

@@ -75,6 +75,7 @@ def nobody_alone(monkeypatch):
     monkeypatch.setattr("entire.runs.judging.MOST_ALONE", 0)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("nobody_alone")
 @pytest.mark.parametrize("regression", [False, True])
 @pytest.mark.parametrize(
