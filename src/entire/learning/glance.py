@@ -74,13 +74,14 @@ def _read(objective: Objective, dataset: AnyDataset, local: LocalTraining) -> Ro
     network, examples, pieces = objective.network, size(dataset), []
     network.module.eval()
     length = _BATCH if local.reports_fit else local.batch_size  # A large model may have room for no more.
-    for start in range(0, examples, length):
-        posed = objective.pose(batch(dataset, np.arange(start, min(start + length, examples)), network.device))
-        with deterministic(network.device):
+    with deterministic(network.device):
+        for start in range(0, examples, length):
+            posed = objective.pose(batch(dataset, np.arange(start, min(start + length, examples)), network.device))
             targets, scores = posed.targets, objective.apply(posed).scores
-        assert scores is not None
-        sizes = posed.inputs.flatten(1).double().square().sum(1) if local.reports_fit else torch.zeros(len(targets))
-        pieces.append([part.numpy(force=True) for part in (scores.double().view(len(targets), -1), targets, sizes)])
+            assert scores is not None
+            sizes = posed.inputs.flatten(1).double().square().sum(1) if local.reports_fit else torch.zeros(len(targets))
+            parts = scores.double().view(len(targets), -1), targets, sizes
+            pieces.append([part.numpy(force=True) for part in parts])
     return Rows(*map(np.concatenate, zip(*pieces, strict=True)))
 
 
