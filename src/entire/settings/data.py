@@ -36,6 +36,7 @@ class DataSection(TableFormat):
     validation_share: BelowOne = 0.0
     reference: int = Field(default=0, ge=0)
     class_weights: Literal["balanced"] | None = None
+    min_count: int = Field(default=5, ge=1, le=10**9)
     file: _Files | None = None
     test_file: _Files | None = None
     label: str | None = None
