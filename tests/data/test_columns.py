@@ -1,4 +1,7 @@
-"""How a column is read, and what its owner is warned of."""
+"""How a column is read, what is left out, and what stops a run."""
+
+import re
+import tomllib
 
 import numpy as np
 import pytest
@@ -51,7 +54,7 @@ def test_one_clients_text_makes_anothers_few_numbers_categories(tmp_path):
 @pytest.mark.parametrize(
     ("mark", "changes"),
     [
-        *((mark, {"fill_missing": True}) for mark in ("-", ".", "None")),
+        *((mark, {}) for mark in ("", "-", ".", "None", "-9", "-999", "9999")),
         ("", {"missing": [-9]}),
         ("-9.0", {"missing": [-9]}),
         ("-9", {"missing": ["-9"]}),
@@ -65,9 +68,9 @@ def test_gaps_among_numbers_get_the_mean_however_many_they_are(tmp_path, mark, c
     assert not corpus.train.inputs[:, 1].any()
 
 
-def test_gaps_and_slips_are_refused_unless_she_says_what_they_are(tmp_path):
+def test_a_text_among_numbers_is_refused_and_a_gap_on_request(tmp_path):
     with pytest.raises(EntireError, match=r"row 3, column 'x'.*fill_missing"):
-        with_columns(tmp_path, {"x": ["1", "-"]})
+        with_columns(tmp_path, {"x": ["1", "-"]}, fill_missing=False)
     with pytest.raises(EntireError, match=r"row 2, column 'x': '1O'"):
         with_columns(tmp_path, {"x": ["1O", *["10", "20"] * ROWS]})
 
@@ -76,9 +79,10 @@ def test_a_label_is_never_filled_in(tmp_path):
     corpus = with_columns(tmp_path, {"grade": [0, 2, -9, 0]}, missing=[-9])
     assert corpus.train.targets.tolist() == [0, 1, 0] * 30
     assert corpus.warnings == ["Rows without a label in 'grade' are left out: 30."]
-    assert "-9 in 'grade'" in with_columns(tmp_path, {"grade": [0, 2, -9, 0]}).warnings[0]
+    with pytest.raises(EntireError, match=r"-9 in 'grade'.*missing = { \"grade\" = \[-9\] }"):
+        with_columns(tmp_path, {"grade": [0, 2, -9, 0]})
     with pytest.raises(EntireError, match="row 3, column 'grade'"):
-        with_columns(tmp_path, {"grade": ["0", "", "1"]}, fill_missing=True)
+        with_columns(tmp_path, {"grade": ["0", "", "1"]})
 
 
 @pytest.mark.parametrize("task", [None, "classification"])
@@ -108,29 +112,62 @@ def test_dates_are_left_out_with_a_warning(tmp_path, form):
 @pytest.mark.parametrize(
     "name", ["PatientID", "patient_id", "patientid", "Patient Id", "ID", "MRN", "Case No.", "record_number", "IDNum"]
 )
-def test_an_id_is_pointed_out_under_any_usual_spelling(tmp_path, name):
-    assert [f"{name!r} looks like an id" in each for each in with_columns(tmp_path, {name: SCATTERED}).warnings] == [
-        True
-    ]
+def test_an_id_is_left_out_under_any_usual_spelling(tmp_path, name):
+    corpus = with_columns(tmp_path, {name: SCATTERED})
+    assert (feature(corpus, name), ["left out" in each for each in corpus.warnings]) == (None, [True])
+    assert feature(with_columns(tmp_path, {name: SCATTERED}, keep=[name]), name)["deviation"] > 10**5
 
 
 @pytest.mark.parametrize(
     ("cells", "warning"),
     [
-        (np.arange(ROWS) + 500, "looks like an id"),
+        (np.arange(ROWS) + 500, "left out"),
+        (RNG.permutation(3 * ROWS)[:ROWS], "left out"),
         ([f"P-{number}" for number in SCATTERED], "left out"),
-        ([-999, *RNG.normal(size=20)], "-999 in 'x'"),
-        ([-9, 0, 1], "-9 in 'x'"),
-        ([999, *range(20, 50)], "999 in 'x'"),
+        ([-999, *RNG.normal(size=9)], "-999 in 'x' is read as a missing value"),
+        ([-9, 0, 1], "-9 in 'x' is read as a missing value"),
         ([7], "one value only"),
-        ([f"{weight} kg" for weight in range(60, 80)], "Take units off"),
-        (patients(ROWS, 0)["grade"] * 2.5 + RNG.random(ROWS), "gives the label away"),
-        (np.where(patients(ROWS, 0)["grade"], "treated", "sent home"), "gives the label away"),
+        ([f"{weight} kg" for weight in range(60, 72)], "Take units off"),
     ],
-    ids=range(9),
+    ids=range(7),
 )
-def test_a_doubtful_column_gets_one_warning(tmp_path, cells, warning):
+def test_an_odd_column_gets_one_warning(tmp_path, cells, warning):
     assert [warning in each for each in with_columns(tmp_path, {"x": cells}).warnings] == [True]
+
+
+def follow_the_advice(folder, columns, complaint):
+    """The corpus under each line that the refusal offers."""
+    with pytest.raises(EntireError, match=complaint) as refused:
+        with_columns(folder, columns)
+    lines = re.findall(r"add this line to \[data\]: (.*?) \(the setting", str(refused.value))
+    return [with_columns(folder, columns, **tomllib.loads(line)) for line in lines]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        patients(ROWS, 0)["grade"] * 2.5 + RNG.random(ROWS),
+        np.where(patients(ROWS, 0)["grade"], "treated", "sent home"),
+        np.where(patients(ROWS, 0)["grade"], RNG.random(ROWS), np.nan),
+    ],
+    ids=["number", "category", "gap"],
+)
+def test_a_column_that_gives_the_label_away_stops_the_run_with_the_line_to_add(tmp_path, cells):
+    ignored, kept = follow_the_advice(tmp_path, {"x": cells}, "gives the label away")
+    assert (feature(ignored), feature(kept) is None) == (None, False)
+
+
+@pytest.mark.parametrize("code", [99, -1])
+def test_a_number_that_may_be_a_code_for_a_gap_stops_the_run_with_the_line_to_add(tmp_path, code):
+    coded, kept = follow_the_advice(tmp_path, {"x": [code, 4, 4, 4]}, f"{code} in 'x' looks like a code")
+    assert (feature(coded)["mean"], feature(kept)["mean"]) == (4, pytest.approx(3 + code / 4, rel=0.2))
+
+
+def test_two_spellings_among_many_numbers_may_be_codes_or_amounts(tmp_path):
+    cells = np.repeat(["1.5", "1.50", *(f"{number}.25" for number in range(20))], [20, 20, *[4] * 20])
+    with pytest.raises(EntireError, match=r'two spellings of one number.*categorical = \["x"\].*keep = \["x"\]'):
+        with_columns(tmp_path, {"x": cells})
+    assert "mean" in feature(with_columns(tmp_path, {"x": cells}, keep=["x"]))
 
 
 def test_honest_columns_get_none(tmp_path):
@@ -159,9 +196,8 @@ def test_a_column_that_is_constant_at_one_client_is_pointed_out(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["patientid", "patient_nbr", "Patient No", "SUBJID", "subject", "SEQN", "Fallnummer"])
-def test_an_id_is_pointed_out_although_each_patient_has_several_rows(tmp_path, name):
-    (warning,) = with_columns(tmp_path, {name: np.repeat(SCATTERED[:40], 3)}).warnings
-    assert "looks like an id" in warning
+def test_an_id_is_left_out_although_each_patient_has_several_rows(tmp_path, name):
+    assert feature(with_columns(tmp_path, {name: np.repeat(SCATTERED[:40], 3)}), name) is None
 
 
 @pytest.mark.parametrize("form", ["{:02}JAN2020:00:00:00", "2020-01-{:02} 00:00:00 CET", "{:02}-Jan"])
@@ -169,21 +205,44 @@ def test_dates_of_statistics_programs_are_left_out(tmp_path, form):
     assert feature(with_columns(tmp_path, {"x": [form.format(day) for day in range(1, 29)]})) is None
 
 
+def two_sites(folder, change, **settings):
+    (folder / "sites").mkdir(exist_ok=True)
+    for name, seed in (("a", 1), ("b", 2)):
+        rows = patients(400, seed).assign(grade=lambda table: table["grade"].clip(upper=1))
+        (change(rows) if name == "b" else rows).to_csv(folder / f"sites/{name}.csv", index=False)
+    return corpus_in(folder, label_threshold=None, **settings)
+
+
 @pytest.mark.parametrize(
-    ("change", "settings", "warning"),
+    ("column", "change", "complaint"),
     [
-        (lambda rows: rows.assign(grade=rows["grade"] + 1), {}, "the same codes"),
-        (lambda rows: rows.assign(age=rows["age"] / 100), {}, "the same unit"),
-        (lambda rows: rows.replace({"sex": {"m": "männlich"}}), {"encoding": "cp1252"}, "looks like UTF-8"),
+        ("grade", lambda cells: cells + 1, "the same codes"),
+        ("grade", lambda cells: cells.map({0: "no", 1: "yes"}), "the same codes"),
+        ("grade", lambda cells: 1 - cells, "swapped"),
+        ("age", lambda cells: cells / 100, "another unit"),
+        ("age", lambda cells: cells * 12, "another unit"),
+        ("blood pressure", lambda cells: cells * 2.2, "another unit"),
+        ("blood pressure", lambda cells: cells / 7.5, "another unit"),
     ],
+    ids=range(7),
 )
-def test_a_client_that_writes_a_column_otherwise_is_pointed_out(tmp_path, change, settings, warning):
-    (tmp_path / "sites").mkdir()
-    rows = [patients(ROWS, seed).assign(grade=lambda table: table["grade"].clip(upper=1)) for seed in (1, 2)]
-    rows[0].to_csv(tmp_path / "sites/a.csv", index=False)
-    change(rows[1]).to_csv(tmp_path / "sites/b.csv", index=False)
-    (found,) = corpus_in(tmp_path, label_threshold=None, **settings).warnings
-    assert warning in found
+@pytest.mark.parametrize("task", [None, "classification"])
+def test_a_client_with_another_unit_or_coding_stops_the_run(tmp_path, column, change, complaint, task):
+    def changed(rows):
+        return rows.assign(**{column: change(rows[column])})
+
+    with pytest.raises(EntireError, match=rf'{complaint}.*keep = \["{column}"\]'):
+        two_sites(tmp_path, changed, task=task)
+    assert len(set(two_sites(tmp_path, changed, task=task, keep=[column]).owners)) == 2
+
+
+def test_clients_with_older_patients_or_more_illness_do_not(tmp_path):
+    assert two_sites(tmp_path, lambda rows: rows[rows["age"] > 62]).warnings == []
+
+
+def test_garbled_text_is_pointed_out(tmp_path):
+    corpus = two_sites(tmp_path, lambda rows: rows.replace({"sex": {"m": "männlich"}}), encoding="cp1252")
+    assert ["looks like UTF-8" in warning for warning in corpus.warnings] == [True]
 
 
 def test_test_files_that_belong_to_no_client_are_named(tmp_path):

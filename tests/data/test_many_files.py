@@ -23,6 +23,8 @@ from hospitals import SETTINGS, corpus_in, patients, write_sites
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 FILES = {"east": "sites/east.csv", "north": "sites/north.csv", "west": "sites/west.parquet"}
+MOMENTS = {"count": 5, "mean": 1.0, "deviation": 1.0, "reach": 4.0, "whole": False}
+WRONG_MOMENTS = [{"mean": float("nan")}, {"mean": 1e300}, {"deviation": -1.0}, {"count": 10**6}, {"count": "3"}]
 
 
 @pytest.fixture
@@ -67,27 +69,15 @@ def test_clients_on_their_own_reach_the_simulations_encoding_and_rows(tmp_path, 
         assert tensors(own.held_out) == tensors(simulated.test.where(simulated.test_owners == name))
 
 
-def test_a_summary_lists_no_measurement_name_or_date(tmp_path):
-    frame = patients(12, 0).assign(name=[f"Person {n}" for n in range(12)], seen="2031-05-17", mrn=range(7001, 7013))
-    frame.to_csv(tmp_path / "few.csv", index=False)
-    summary = summarise_file(tmp_path / "few.csv", DataSection(**SETTINGS), 0)
-    assert [column.name for column in summary.columns if column.values] == ["pain", "sex"]
-    assert not any(secret in summary.model_dump_json() for secret in ("Person", "2031"))
-
-
 @pytest.mark.parametrize(
     "change",
     [
-        {"mean": float("nan")},
-        {"mean": 1e300},
-        {"squares": -1.0},
-        {"numbers": 10**6},
-        {"numbers": "3"},
+        *({"moments": MOMENTS | wrong} for wrong in WRONG_MOMENTS),
         {"name": "grade"},
         {"name": "x" * 1000},
         {"kind": "category"},
         {"values": {"a": 1}},
-        {"suspects": [5]},
+        {"codes": [5]},
         {"rows": [[1, 2]]},
     ],
     ids=str,
@@ -95,6 +85,7 @@ def test_a_summary_lists_no_measurement_name_or_date(tmp_path):
 def test_a_faulty_summary_is_refused_in_its_clients_name(tmp_path, change):
     patients(30, 0).to_csv(tmp_path / "own.csv", index=False)
     sent = summarise_file(tmp_path / "own.csv", DataSection(**SETTINGS), 0).model_dump()
+    sent["columns"][0]["moments"] = MOMENTS
     assert read_summary(json.dumps(sent), "east").rows > 15
     sent["columns"][0] |= change
     with pytest.raises(EntireError, match="'east'"):
@@ -175,7 +166,7 @@ def test_the_columns_are_shown_first_and_a_moved_project_resumes(cli, tmp_path):
         begun = cli("run", "entire.toml", "--out", "run")
     assert begun.out.lstrip().startswith("How the columns were read")
     assert "3 clients: east (120), north (90), west (60)" in begun.out
-    assert (begun.code, begun.err.count("-9 in 'chol'")) == (130, 1)
+    assert (begun.code, begun.err.count("-9 in 'chol'")) == (130, 1), begun.err
     (tmp_path / "p").rename("q")
     done = cli("resume", "q/run")
     assert done.code == 0, done.err

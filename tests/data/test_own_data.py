@@ -58,13 +58,13 @@ def test_preprocessing_never_sees_the_test_rows(tmp_path, frame):
     trained = frame["size"][split.train.rows]
     assert (size["mean"], size["deviation"]) == pytest.approx((trained.mean(), trained.std(ddof=0)))
     assert sorted([*split.train.rows, *split.test.rows]) == list(range(300))
-    frame.assign(size=1e6, colour="blue").to_csv(tmp_path / "test.csv", index=False)
+    frame.assign(size=1500, colour="blue").to_csv(tmp_path / "test.csv", index=False)
     assert corpus(tmp_path, test_file="test.csv").preprocessing == corpus(tmp_path, test_share=0).preprocessing
 
 
 @pytest.mark.slow
 def test_an_amount_as_label_is_regression_in_its_own_units(cli, frame):
-    frame.assign(grade=frame["size"] * 3 + 0.5).to_csv("data.csv", index=False)
+    frame.assign(grade=frame["size"] * 3 + 300 * (frame["colour"] == "red")).to_csv("data.csv", index=False)
     result = cli(
         "run", "--out", "run", "--json", data__file="data.csv", data__label="grade", data__client="site", **SMALL
     ).json
@@ -72,12 +72,12 @@ def test_an_amount_as_label_is_regression_in_its_own_units(cli, frame):
     assert 1 < result["metrics"]["rmse"] < 60
 
 
-def test_a_bad_cell_is_named_and_an_empty_one_is_filled_only_on_request(cli, tmp_path, frame):
+def test_an_empty_cell_gets_the_mean_unless_she_asks_to_refuse_it(cli, tmp_path, frame):
     frame.loc[4, "size"] = np.nan
     frame.to_csv("data.csv", index=False)
-    done = cli("run", "--out", "run", data__file="data.csv", data__label="grade")
+    done = cli("run", "--out", "run", data__file="data.csv", data__label="grade", data__fill_missing="false")
     assert (done.code, "row 6, column 'size'" in done.err, (tmp_path / "run").exists()) == (2, True, False)
-    assert corpus(tmp_path, fill_missing=True).train.inputs[4, 0] == 0
+    assert corpus(tmp_path).train.inputs[4, 0] == 0
 
 
 @pytest.mark.slow
@@ -118,26 +118,28 @@ def test_a_private_run_takes_a_table_only_with_public_preprocessing(cli, tmp_pat
     assert json.loads((tmp_path / "run/preprocessing.json").read_text()) == public
 
 
-def test_texts_that_differ_by_a_slip_are_pointed_out(tmp_path, frame):
-    frame.loc[0, ["colour", "grade"]] = ["Red", "good."]
+def test_a_slip_of_spelling_makes_no_further_value(tmp_path, frame):
     frame.to_csv(tmp_path / "data.csv", index=False)
-    colour, grade = corpus(tmp_path).warnings
-    assert "'Red' and 'red'" in colour
-    assert "'good' and 'good.'" in grade
+    clean = corpus(tmp_path, test_share=0)
+    frame.loc[0, ["colour", "grade"]] = [frame["colour"][0].title(), frame["grade"][0] + "."]
+    frame.to_csv(tmp_path / "data.csv", index=False)
+    slipped = corpus(tmp_path, test_share=0)
+    assert (slipped.preprocessing, slipped.warnings) == (clean.preprocessing, [])
+    assert torch.equal(slipped.train.inputs, clean.train.inputs)
+    assert torch.equal(slipped.train.targets, clean.train.targets)
 
 
 def test_na_counts_as_an_empty_cell_however_common(tmp_path, frame):
     gaps = frame.assign(size=frame["size"].where(frame.index % 3 == 0))
     gaps.to_csv(tmp_path / "data.csv", index=False)
     gaps.to_csv(tmp_path / "r.csv", index=False, na_rep="NA")
-    filled = [corpus(tmp_path, name, fill_missing=True).train.inputs for name in ("data.csv", "r.csv")]
+    filled = [corpus(tmp_path, name).train.inputs for name in ("data.csv", "r.csv")]
     assert torch.equal(*filled)
-    with pytest.raises(ValueError, match=r"row 3.*fill_missing"):
-        corpus(tmp_path, "r.csv")
 
 
-def test_units_ids_and_unknown_labels_are_pointed_out(tmp_path, frame):
-    frame.loc[5, "grade"] = "?"
-    frame.assign(size=frame["size"].astype(str) + " kg", part_id=frame.index).to_csv(tmp_path / "data.csv", index=False)
-    assert [warning.split("'")[1] for warning in corpus(tmp_path).warnings] == ["size", "part_id", "?"]
-    assert len(corpus(tmp_path, ignore=["part_id", "size"]).warnings) == 1
+def test_a_label_that_means_unknown_is_no_class(tmp_path, frame):
+    frame.loc[:40, "grade"] = "?"
+    frame.to_csv(tmp_path / "data.csv", index=False)
+    with pytest.raises(ValueError, match=r'missing = { "grade" = \["\?"\] }'):
+        corpus(tmp_path)
+    assert corpus(tmp_path, missing={"grade": ["?"]}).classes == 2

@@ -56,7 +56,8 @@ def test_cases_that_merely_look_alike_are_on_both_sides(tmp_path):
 
 
 def test_every_client_keeps_a_training_row(tmp_path, frame):
-    split = sides(tmp_path, frame.assign(site=frame["tag"] // 2), client="site", test_share=0.6, validation_share=0.5)
+    pairs = frame.assign(site=frame["tag"] // 2)
+    split = sides(tmp_path, pairs, client="site", test_share=0.6, validation_share=0.5, min_count=1)
     assert {tag // 2 for tag in split["train"]} == set(range(300))
 
 

@@ -6,15 +6,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from entire.data.cells import as_numbers
-from entire.data.column_checks import column_warnings
-from entire.data.column_readings import ColumnReading, column_readings
+from entire.data.column_checks import refuse_wrong_columns, unsure_error
+from entire.data.column_readings import ColumnReading, class_counts, column_readings
+from entire.data.column_warnings import column_warnings
+from entire.data.identifiers import FEW_VALUES
 from entire.data.pooling import PooledColumn, pooled_features, pooled_label
-from entire.data.preprocessing import MAX_CATEGORIES, Encoding, Preprocessing
-from entire.data.summarising import FEW_VALUES
+from entire.data.preprocessing import MAX_CATEGORIES, OTHER, Encoding, Preprocessing
 from entire.data.summary import TableSummary
 from entire.errors import InputError, suggestion
 from entire.settings.data import DataSection
 from entire.tables.options import header_key
+
+_LOWER_IT = "If the rows are yours to show, lower data.min_count"
 
 
 @dataclass(frozen=True)
@@ -24,37 +27,47 @@ class Agreement:
     encoding: Preprocessing
     columns: list[ColumnReading]
     warnings: list[str]
+    class_counts: list[int] | None = None
 
 
 def agree(summaries: Mapping[str, TableSummary], data: DataSection, given: Preprocessing | None = None) -> Agreement:
-    """`summaries` is by client. With a `given` encoding they only add counts and warnings, and may be absent."""
+    """`summaries` is by client. With a `given` encoding they are only checked against it, and may be absent."""
     tables = dict(sorted(summaries.items()))
     if not tables:
         if given is None:
-            raise InputError("No client has described its table, so there is no encoding. Set data.preprocessing.")
+            raise InputError(
+                f"No client has data.min_count = {data.min_count} training rows, so none has described its table. "
+                f"{_LOWER_IT}; or set data.preprocessing."
+            )
         encoding = _with_codes(given, data)
         return Agreement(encoding, column_readings(encoding, [], []), [])
     label, features = pooled_label(tables), pooled_features(tables)
     ignored = list({header_key(name): name for table in tables.values() for name in table.ignored}.values())
     if given is None:
         _check_names(data, [label.name, *(column.name for column in features), *ignored])
-        used = [_feature(column) for column in features if column.kind in ("number", "category")]
+        used = [_feature(column, data) for column in features if column.kind in ("number", "category", "unsure")]
         if not used:
             raise InputError(
-                "The data has no column to learn from, besides the label, the client, dates, ids and empty columns."
+                "The data has no column to learn from, besides the label, the client, dates, ids, and columns whose "
+                f"values have fewer than data.min_count = {data.min_count} rows. A column that only looks like an id "
+                "can be named in data.keep."
             )
         given = Preprocessing(features=used, label=_label(label, data))
     encoding = _with_codes(given, data)
+    encoding.check_size(1)
+    refuse_wrong_columns(features, label, encoding, data)
     client = header_key(data.client or "")
     readings = column_readings(encoding, [*features, label], [name for name in ignored if header_key(name) != client])
-    return Agreement(encoding, readings, column_warnings(features, label, encoding, data))
+    warnings = column_warnings(features, label, encoding, data)
+    return Agreement(encoding, readings, warnings, class_counts(encoding.label, label) or None)
 
 
 def _check_names(data: DataSection, headers: list[str]) -> None:
     """A name that only some clients have is no slip."""
     keys = set(map(header_key, headers))
     coded = [name for name in data.missing if name != "*"] if isinstance(data.missing, dict) else []
-    for key, names in (("ignore", data.ignore), ("categorical", data.categorical), ("missing", coded)):
+    named = {"ignore": data.ignore, "categorical": data.categorical, "keep": data.keep, "missing": coded}
+    for key, names in named.items():
         for name in names:
             if header_key(name) not in keys:
                 raise InputError(f"data.{key} names {name!r}, but there is no such column. {suggestion(name, headers)}")
@@ -75,44 +88,53 @@ def _with_codes(encoding: Preprocessing, data: DataSection) -> Preprocessing:
     return Preprocessing(features=[coded(feature) for feature in encoding.features], label=label)
 
 
-def _feature(column: PooledColumn) -> Encoding:
+def _feature(column: PooledColumn, data: DataSection) -> Encoding:
+    if column.kind == "unsure":
+        raise unsure_error(column, data)
     if column.kind == "number":
-        return Encoding(column=column.name, mean=column.mean, deviation=column.deviation or 1)
+        return _numbers(column).model_copy(update={"missing": list(map(float, column.clear_codes)) or None})
     return _categories(column, "list it in data.categorical or data.ignore")
 
 
+def _numbers(column: PooledColumn) -> Encoding:
+    return Encoding(column=column.name, mean=column.mean, deviation=column.deviation or 1, range=list(column.span))
+
+
 def _label(label: PooledColumn, data: DataSection) -> Encoding:
-    if label.kind == "number" and (data.task == "regression" or not all(part.whole for part in label.parts.values())):
-        return Encoding(column=label.name, mean=label.mean, deviation=label.deviation or 1)
-    unlisted = any(part.values is None for part in label.parts.values())
-    if label.kind == "number" and (unlisted or len(label.values) > FEW_VALUES):
-        raise InputError(
-            f"The label has over {FEW_VALUES} different whole numbers, which could be classes or amounts. "
-            'Set data.task to "classification" or "regression".'
-        )
-    encoding = _categories(label, 'set data.task = "classification"')
-    if sum(count > 0 for count in label.values.values()) < 2:
+    if label.kind == "empty":
+        raise InputError(f"The label {label.name!r} has too few usual numbers at every client. {_LOWER_IT}.")
+    if label.kind == "number":
+        if data.task == "regression" or not all(own.whole for own in label.moments.values()):
+            return _numbers(label)
+        if len(label.listings) < len(label.moments) or len(label.values) > FEW_VALUES or 5 * label.other > label.rows:
+            raise InputError(
+                "The label has many different whole numbers, which could be classes or amounts. "
+                'Set data.task to "classification" or "regression".'
+            )
+    if len(label.values) < 2:
         side = "" if data.label_threshold is None else f" with data.label_threshold = {data.label_threshold:g}"
-        raise InputError(f"The label column {label.name!r} has one value only{side}, so there is nothing to learn.")
-    return encoding
+        raise InputError(
+            f"The label column {label.name!r} has one value only{side}, or its others have fewer than data.min_count "
+            f"= {data.min_count} training rows at every client. So there is nothing to learn."
+        )
+    return _categories(label, 'set data.task = "classification"')
 
 
 def _categories(column: PooledColumn, remedy: str) -> Encoding:
-    for client in column.clients("number"):
-        if column.parts[client].values is None:
-            other = [*column.clients("category"), *column.clients("free")][0]
-            texts = list(column.parts[other].values or ())
-            example = [text for text, number in zip(texts, as_numbers(texts), strict=True) if text and np.isnan(number)]
-            raise InputError(
-                f"The column {column.name!r} holds numbers at {client!r}, but texts"
-                f"{f' such as {example[0][:30]!r}' if example else ''} at {other!r}. Write it in one way, or {remedy}."
-            )
-    if not 0 < len(column.values) <= MAX_CATEGORIES:
+    for client in sorted((column.moments.keys() - column.listings.keys()) | {*column.clients("unsure")}):
+        other = [*column.clients("category"), *column.clients("names")][0]
+        example = next(filter(None, column.listings.get(other, ())), None)
         raise InputError(
-            f"The column {column.name!r} has {len(column.values):,} different texts; the limit is "
-            f"{MAX_CATEGORIES:,}. If it holds ids or free text, list it in data.ignore."
+            f"The column {column.name!r} holds numbers at {client!r}, but texts or codes"
+            f"{f' such as {example[:30]!r}' if example else ''} at {other!r}. Write it in one way, or {remedy}."
         )
-    return Encoding(column=column.name, categories=_in_order(column.values))
+    if len(column.values) > MAX_CATEGORIES:
+        raise InputError(
+            f"The column {column.name!r} has {len(column.values):,} categories; the limit is {MAX_CATEGORIES:,}. "
+            "Group them, raise data.min_count, or list the column in data.ignore."
+        )
+    rare = [OTHER] if column.other else []
+    return Encoding(column=column.name, categories=[*_in_order(column.values.keys() - set(rare)), *rare])
 
 
 def _in_order(values: Iterable[str]) -> list[str]:

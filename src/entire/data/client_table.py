@@ -14,6 +14,7 @@ from entire.data.preprocessing import Preprocessing
 from entire.data.rows import FileRows, following
 from entire.data.summarising import summarise
 from entire.data.summary import TableSummary
+from entire.errors import InputError
 from entire.settings.data import DataSection
 
 
@@ -23,15 +24,20 @@ class ClientExamples:
 
     train: Examples
     held_out: Examples | None
+    notes: list[str]
 
 
 def summarise_file(path: Path, data: DataSection, seed: int) -> TableSummary:
-    return summarise(FileRows(path, data, seed))
+    rows = FileRows(path, data, seed)
+    if not (summaries := summarise(rows, {"": np.arange(len(rows.keys))})):
+        raise InputError(f"{path} has fewer training rows than min_count = {data.min_count}, so nothing is told of it.")
+    return summaries[""]
 
 
 def examples_of_file(path: Path, data: DataSection, seed: int, encoding: Preprocessing) -> ClientExamples:
     rows = FileRows(path, following(data, encoding), seed)
-    encoded = rows.encoded(encoding)
+    encoded = rows.encoded(encoding, [np.arange(len(rows.keys))])
     whole = Examples(torch.from_numpy(encoded.inputs), torch.from_numpy(encoded.targets))
     held = ~rows.training & ~rows.tested if data.validation_share else rows.tested
-    return ClientExamples(whole.subset(np.flatnonzero(rows.training)), whole.where(held))
+    train = whole.subset(np.flatnonzero(rows.training & encoded.usable))
+    return ClientExamples(train, whole.where(held & encoded.usable), encoded.notes)

@@ -1,225 +1,165 @@
-"""Warnings about columns that can be read, but probably not as their owner means them."""
+"""What stops a run before sign-up: a column that would have the operator pay for a wrong model.
 
-import math
-import re
-import unicodedata
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+Each message ends with the line to add. `data.keep` overrules every one of them.
+"""
 
-from entire.data.cells import GAPS, in_one_spelling, spelt
-from entire.data.identifiers import may_name_an_id, names_an_id
+import json
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from entire.data.cells import GAPS
+from entire.data.identifiers import FEW_VALUES
 from entire.data.pooling import PooledColumn
 from entire.data.preprocessing import Encoding, Preprocessing
-from entire.data.summarising import FEW_VALUES, RANGE
+from entire.data.summary import Moments
+from entire.errors import InputError
 from entire.settings.data import DataSection
 from entire.tables.numbers import are_numbers
 from entire.tables.options import header_key
-from entire.tables.table import MISSING
 
-_MANY_CATEGORIES = 50
-_WITH_A_UNIT = re.compile(r"-?[\d.,]+ ?[^\d\s.,]+")
-_GARBLED = re.compile("[ÂÃ][\u0080-\u00bf\u0152-\u2122]")
-_FAR_APART = 8  # Deviations within a client.
-_LEFT_OUT = {
-    "date": "holds dates or times, and is left out. To learn from it, make it a number such as an age",
-    "free": "holds texts that seldom repeat, and is left out. If they are numbers, take their units off",
-    "empty": "has no values, and is left out. Fill it in",
-}
+_MOST_FAULTS = 5
+_UNKNOWN = tuple(mark for mark in GAPS if mark != "none")  # A grade may be None.
+_DEVIATIONS = 5  # Of a statistic, past which chance is ruled out.
 
 
-@dataclass(frozen=True)
-class Constant:
-    """A column's only value at some client, and the rows that hold it."""
-
-    value: str
-    rows: int
-
-
-def column_warnings(
+def refuse_wrong_columns(
     features: Sequence[PooledColumn], label: PooledColumn, encoding: Preprocessing, data: DataSection
-) -> list[str]:
+) -> None:
     used = {header_key(feature.column): feature for feature in encoding.features}
-    confirmed = set(map(header_key, data.categorical))
-    warnings = list(_codes([*(column for column in features if header_key(column.name) in used), label]))
+    faults = [] if data.keeps(label.name) else list(_label_faults(label, features, encoding.label, data))
     for column in features:
-        if (key := header_key(column.name)) not in used:
-            warnings.append(f"The column {column.name!r} {_LEFT_OUT[column.kind]}; or else list it in data.ignore.")
-            continue
-        if _is_id(column):
-            warnings.append(f"The column {column.name!r} looks like an id, yet is learnt from. List it in data.ignore.")
-        elif _gives_away(column, encoding.task):
-            warnings.append(
-                f"The column {column.name!r} alone all but gives the label away. If it is not known when a "
-                "prediction is needed, list it in data.ignore."
-            )
-        warnings += _sameness(column, by_client=not data.client)
-        if used[key].categories is None:
-            warnings += _other_units(column)
-        else:
-            warnings += _categories(column, used[key], confirmed=key in confirmed)
-    return [*warnings, *_label(label, encoding.label, data)]
+        if (feature := used.get(header_key(column.name))) and not data.keeps(column.name):
+            if feature.categories is None:
+                faults += _number_faults(column, feature, data)
+            if len(used) > 1 and _gives_away(column, encoding.label):
+                faults.append(
+                    f"The column {column.name!r} alone gives the label away. If it is not known when a prediction is "
+                    f"needed, {_add('ignore', data.ignore, column)}. {_or_keep(column, data)}"
+                )
+    if faults:
+        raise InputError("\n".join(faults[:_MOST_FAULTS]))
 
 
-def near_twins(column: str, texts: Iterable[str]) -> list[str]:
-    """Texts that differ only as typing slips do, or that another encoding has garbled."""
-    seen: dict[str, str] = {}
-    for text in sorted(texts):
-        if _GARBLED.search(text):
-            return [
-                f"The column {column!r} has {text[:40]!r}, which looks like UTF-8 read in another encoding. "
-                "Save all the files as UTF-8, and remove data.encoding."
-            ]
-        twin = seen.setdefault(" ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip("."), text)
-        if twin != text:
-            return [f"The column {column!r} has both {twin!r} and {text!r}. They count as different."]
-    return []
+def unsure_error(column: PooledColumn, data: DataSection) -> InputError:
+    return InputError(
+        f"The column {column.name!r} has two spellings of one number, as 345.1 and 345.10 are, at "
+        f"{column.clients('unsure')[0]!r}. If it holds codes, {_add('categorical', data.categorical, column)}. "
+        f"If it holds amounts, {_add('keep', data.keep, column)}."
+    )
 
 
-def constant_at(column: str, constants: Mapping[str, Constant], clients: int, shares: Mapping[str, float]) -> list[str]:
-    """`shares` says how common each value is at all clients. What is constant at most of them describes the client."""
-    odd = [
-        f"always {each.value[:30]} at {client!r}"
-        for client, each in constants.items()
-        if each.rows >= 5 and shares.get(each.value, 0) ** each.rows * clients < 0.01
-    ]
-    if not odd or (2 * len(constants) > clients and (clients > 10 or len(constants) == clients)):
-        return []
-    return [
-        f"The column {column!r} is {_some(odd, str)}, but varies elsewhere. If that means it was not measured, give "
-        "this column the code in data.missing, or list it in data.ignore."
-    ]
-
-
-def _codes(columns: Sequence[PooledColumn]) -> Iterator[str]:
-    by_code = defaultdict(list)
-    for column in columns:
-        for code in {code for part in column.parts.values() for code in part.suspects}:
-            by_code[code].append(column.name)
-    for code, names in sorted(by_code.items()):
+def _number_faults(column: PooledColumn, encoding: Encoding, data: DataSection) -> Iterator[str]:
+    if codes := [code for code in column.codes if code not in (encoding.missing or ())]:
+        yield _is_it_a_gap(column, codes, data)
+    elif pair := _other_units(column.moments):
+        one, other = (f"{column.moments[client].mean:.3g} at {client!r}" for client in pair)
+        way_out = "" if encoding.column == data.label else f", or {_add('ignore', data.ignore, column)}"
         yield (
-            f"{code} in {_some(names)} looks like a code for a missing value, yet is read as a value. "
-            f"If it is one, set data.missing = [{code}]."
+            f"The column {column.name!r} is about {one}, but {other}, as if in another unit. Convert one of "
+            f"them{way_out}. {_or_keep(column, data)}"
         )
 
 
-def _is_id(column: PooledColumn) -> bool:
-    parts, filled = column.parts.values(), column.rows - column.gaps
-    distinct = sum(part.distinct for part in parts)
-    if not all(part.whole for part in parts):
-        return False
-    if names_an_id(column.name):
-        return max(part.distinct for part in parts) > FEW_VALUES or 2 * distinct > filled
-    if may_name_an_id(column.name) and distinct >= max(10, 0.95 * filled):
-        return True
-    return 2 * sum(part.numbers for part in parts if part.running) > column.rows
-
-
-def _gives_away(column: PooledColumn, task: str) -> bool:
-    evidence = {client: column.tables[client].evidence for client in column.parts}
-    left = sum(part.unexplained * evidence[client] for client, part in column.parts.items())
-    return sum(evidence.values()) >= 15 and left < (0.2 if task == "classification" else 0.02) * sum(evidence.values())
-
-
-def _sameness(column: PooledColumn, *, by_client: bool) -> list[str]:
-    """`by_client` says that each summary is one client's."""
-    constants, warnings = {}, []
-    for client, part in column.parts.items():
-        if part.distinct == 1:
-            texts = [text for text in part.values or () if text.lower() not in GAPS]
-            constants[client] = Constant(
-                texts[0] if texts else spelt(part.mean), column.tables[client].rows - part.gaps
-            )
-    empty = [client for client, part in column.parts.items() if not part.distinct and set(part.values or [""]) == {""}]
-    if empty:
-        warnings.append(f"The column {column.name!r} has no value at {_some(empty)}.")
-    if len(column.values) < 2 and not column.deviation and len(constants) == len(column.parts):
-        return [f"The column {column.name!r} has one value only, and tells nothing. List it in data.ignore."]
-    shares = {value: count / max(column.rows - column.gaps, 1) for value, count in column.values.items()}
-    return warnings + (constant_at(column.name, constants, len(column.parts), shares) if by_client else [])
-
-
-def _other_units(column: PooledColumn) -> list[str]:
-    """A client's numbers lie far from another's, and spread far less, as shares do beside percentages."""
-    parts = {client: part for client, part in column.parts.items() if part.numbers >= 20 and part.squares}
-    spreads = {client: math.sqrt(part.squares / part.numbers) for client, part in parts.items()}
-    if not 2 <= len(parts) <= 20:
-        return []
-    narrow, wide = min(spreads, key=spreads.__getitem__), max(spreads, key=spreads.__getitem__)
-    apart = abs(parts[wide].mean - parts[narrow].mean)
-    if min(apart, spreads[wide]) < _FAR_APART * spreads[narrow]:
-        return []
-    return [
-        f"The column {column.name!r} is about {parts[narrow].mean:.3g} at {narrow!r}, but {parts[wide].mean:.3g} at "
-        f"{wide!r}. Check that both use the same unit."
-    ]
-
-
-def _other_codes(label: PooledColumn) -> Iterator[str]:
-    """Every client has as many classes as the others, yet together they have more."""
-    own = {client: {name for name, rows in (part.values or {}).items() if rows} for client, part in label.parts.items()}
-    sizes, together = {len(classes) for classes in own.values()}, set[str]().union(*own.values())
-    if len(sizes) == 1 and 1 < sizes.pop() < len(together):
-        first = next(iter(own))
-        other = next(client for client in own if own[client] != own[first])
-        yield (
-            f"The label {label.name!r} has the classes {_some(sorted(own[first]))} at {first!r}, but "
-            f"{_some(sorted(own[other]))} at {other!r}. Check that both use the same codes."
-        )
-
-
-def _categories(column: PooledColumn, encoding: Encoding, *, confirmed: bool) -> Iterator[str]:
-    yield from near_twins(column.name, column.values)
-    known = {"", *(encoding.categories or ()), *in_one_spelling(encoding.categories or ())}
-    if unknown := [value for value in column.values if value not in known]:
-        yield f"The column {column.name!r} has {_some(unknown)}, which the encoding lacks. Such a cell is all zeros."
-    if confirmed:
-        return
-    if free := column.clients("free"):
-        yield f"The texts of {column.name!r} at {_some(free)} seldom repeat, and add no categories of their own."
-    with_units = sum(bool(_WITH_A_UNIT.fullmatch(value)) for value in column.values)
-    if len(column.values) > _MANY_CATEGORIES or with_units > FEW_VALUES // 2:
-        yield (
-            f"The column {column.name!r} has {len(column.values):,} different texts, such as "
-            f"{max(column.values)[:30]!r}, and each becomes an input. Take units off numbers, list it in data.ignore, "
-            "or confirm it in data.categorical."
-        )
-    yield from _mixture(column, "Correct it or name it in data.missing, or confirm the column in data.categorical")
-
-
-def _mixture(column: PooledColumn, remedy: str) -> Iterator[str]:
-    """Numbers that a text has made categories, as when one client writes M and F, and another 1 and 0."""
-    values = [value for value in column.values if value.lower() not in GAPS and not RANGE.fullmatch(value)]
-    texts = [value for value, is_number in zip(values, are_numbers(values), strict=True) if not is_number]
-    if texts and (column.clients("number") or 2 * column.numbers > column.rows - column.gaps):
-        yield f"The column {column.name!r} has {_some(texts)} among numbers, so each value is a category. {remedy}."
-
-
-def _label(label: PooledColumn, encoding: Encoding, data: DataSection) -> Iterator[str]:
-    if unlabelled := sum(table.unlabelled for table in label.tables.values()):
-        yield f"Rows without a label in {label.name!r} are left out: {unlabelled:,}."
+def _label_faults(
+    label: PooledColumn, features: Sequence[PooledColumn], encoding: Encoding, data: DataSection
+) -> Iterator[str]:
+    recode = f"Give it the same codes in every table. {_or_keep(label, data)}"
     if encoding.categories is None:
-        return
-    counts = label.values
-    yield from near_twins(label.name, counts)
-    for mark in sorted(text for text in counts if text.lower() in (*MISSING, "-", ".")):
-        yield f"The label {mark!r} in {label.name!r} counts as a class. If it means unknown, name it in data.missing."
-    if unseen := [name for name, count in counts.items() if not count]:
-        yield f"Only held-out rows have the label {_some(unseen)}, so it cannot be learnt."
-    if data.task is None:
-        yield from _other_codes(label)
-        yield from _mixture(label, 'Correct it, or confirm it with data.task = "classification"')
-        if label.kind == "number" and _are_grades(counts):
-            yield (
-                f"The label {label.name!r} is read as {len(counts)} classes, of which 0 is by far the commonest. For "
-                '0 against the rest, set data.label_threshold = 0; or confirm them with data.task = "classification".'
-            )
+        yield from _number_faults(label, encoding, data)
+    elif marks := [*label.codes, *(name for name in label.values if name.lower() in _UNKNOWN)]:
+        yield _is_it_a_gap(label, marks, data)
+    elif pair := _other_classes(label, vouched=data.task is not None):
+        one, other = (f"{sorted(label.listings[client])!r:.100} at {client!r}" for client in pair)
+        yield f"The label {label.name!r} has the classes {one}, but {other}. {recode}"
+    elif client := _swapped_classes(label, features):
+        yield (
+            f"At {client!r} the columns go with the label {label.name!r} the other way round, as if its two classes "
+            f"were swapped. {recode}"
+        )
 
 
-def _are_grades(counts: Counter[str]) -> bool:
-    """As for none, mild and severe."""
-    return len(counts) > 2 and counts["0"] >= 1.5 * max(count for name, count in counts.items() if name != "0")
+def _gives_away(column: PooledColumn, label: Encoding) -> bool:
+    evidence = sum(table.evidence for table in column.tables.values())
+    left = sum(part.unexplained * column.tables[client].evidence for client, part in column.parts.items())
+    if label.categories is None:
+        return evidence >= 15 and left < 0.005 * evidence
+    # However well a column sorts them, each client's rows pass from one class to the next.
+    left -= (label.width - 1) * sum(table.evidence > 0 for table in column.tables.values())
+    is_enough = evidence >= 15 * (label.width - 1) * len(column.tables) ** 0.5
+    return is_enough and left < max(0.5, 0.15 * evidence - 12)  # In a small table, an honest column can come close.
 
 
-def _some(names: Sequence[str], form: Callable[[str], str] = lambda name: repr(name[:40])) -> str:
-    return ", ".join(map(form, names[:10])) + (f" and {len(names) - 10:,} more" if len(names) > 10 else "")
+def _other_units(moments: Mapping[str, Moments]) -> tuple[str, str] | None:
+    """A client whose numbers differ from a middling client's as a change of unit would make them."""
+    clients = [client for client, own in moments.items() if own.count >= FEW_VALUES and own.deviation]
+    clients.sort(key=lambda client: moments[client].deviation)
+    for client in clients:
+        pair = client, clients[len(clients) // 2]
+        narrow, wide = sorted(map(moments.__getitem__, pair), key=lambda own: own.deviation)
+        ratio, apart = wide.deviation / narrow.deviation, abs(wide.mean - narrow.mean)
+        is_scaled = 0.75 * abs(wide.mean) < ratio * abs(narrow.mean) < abs(wide.mean) / 0.75
+        if (
+            ratio >= 50
+            or min(ratio, apart / narrow.deviation) >= 8  # As shares beside percentages.
+            or (ratio >= 1.9 and is_scaled and apart >= 2 * wide.deviation)  # As pounds beside kilograms.
+            or (ratio >= 1.5 and apart >= 8 * wide.deviation)  # As Fahrenheit beside Celsius.
+        ):
+            return pair
+    return None
+
+
+def _other_classes(label: PooledColumn, *, vouched: bool) -> tuple[str, str] | None:
+    """Two clients of which each has classes that the other lacks, and nobody has them all.
+
+    With a `vouched` task, clients may well hold some of many classes each. Then only two codings of two classes count.
+    """
+    own = {
+        client: frozenset(values)
+        for client, values in label.listings.items()
+        if len(values) > 1 and label.tables[client].rows >= FEW_VALUES and not label.parts[client].other
+    }
+    if not own or any(len(classes) == len(label.values) for classes in label.listings.values()):
+        return None
+    sets = set(own.values())
+    mixed = len({bool(are_numbers(list(classes)).all()) for classes in sets}) > 1
+    if vouched and not mixed and (len(sets) > 2 or max(map(len, sets)) > 2):
+        return None
+    first = max(own, key=lambda client: len(own[client]))
+    return next(((first, client) for client in own if not own[client] <= own[first]), None)
+
+
+def _swapped_classes(label: PooledColumn, features: Sequence[PooledColumn]) -> str | None:
+    if len(label.values) != 2 or len(label.parts) < 2 or not features:
+        return None
+    rows = np.array([table.rows for table in label.tables.values()], float)[:, None]
+    trends = np.array([[column.parts[client].trend for column in features] for client in label.tables])
+    others = ((rows * trends).sum(axis=0) - rows * trends) / (rows.sum() - rows)
+    lengths, agreement = np.linalg.norm(others, axis=1), (trends * others).sum(axis=1)
+    cosines = agreement / np.maximum(lengths * np.linalg.norm(trends, axis=1), 1e-12)
+    fewer = np.minimum(rows, rows.sum() - rows)[:, 0]
+    sure = np.minimum(lengths, -agreement / np.maximum(lengths, 1e-12)) * np.sqrt(fewer) > _DEVIATIONS
+    swapped = np.flatnonzero(sure & (cosines < -0.7))
+    return list(label.tables)[swapped[rows[swapped, 0].argmin()]] if len(swapped) else None
+
+
+def _is_it_a_gap(column: PooledColumn, marks: Sequence[float | str], data: DataSection) -> str:
+    known = data.missing if isinstance(data.missing, dict) else {"*": data.missing}
+    codes = {name: own for name, own in known.items() if own} | {column.name: [*known.get(column.name, ()), *marks]}
+    table = ", ".join(f"{_toml(name)} = {_toml(own)}" for name, own in codes.items())
+    return (
+        f"{marks[0]!r} in {column.name!r} looks like a code for a missing value. If it is one, add this line to [data]: "
+        f"missing = {{ {table} }} (the setting data.missing). {_or_keep(column, data)}"
+    )
+
+
+def _or_keep(column: PooledColumn, data: DataSection) -> str:
+    return f"If it is right as it is, {_add('keep', data.keep, column)}."
+
+
+def _add(key: str, listed: Sequence[str], column: PooledColumn) -> str:
+    return f"add this line to [data]: {key} = {_toml([*listed, column.name])} (the setting data.{key})"
+
+
+def _toml(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)

@@ -1,13 +1,15 @@
 """How each column was read, in words for its owner."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from entire.data.pooling import PooledColumn
-from entire.data.preprocessing import Encoding, Preprocessing
+from entire.data.preprocessing import OTHER, Encoding, Preprocessing
+from entire.data.spelling import value_key
 from entire.tables.options import header_key
 
-_LEFT_OUT = {"date": "dates or times", "free": "ids or free text", "empty": "no values"}
+_LEFT_OUT = {"date": "dates or times", "names": "ids, names or rare values", "empty": "next to no values"}
 _SHOWN = 6
 
 
@@ -30,7 +32,7 @@ def column_readings(
     for feature in encoding.features:
         column = unused.pop(header_key(feature.column), None)
         if feature.categories is None:
-            missing = column.gaps / column.rows if column else None
+            missing = max(0, 1 - column.numbers / column.rows) if column else None
             readings.append(ColumnReading(feature.column, "number", _moments(feature), missing))
         else:
             missing = column.values[""] / column.rows if column else None
@@ -40,10 +42,18 @@ def column_readings(
     return readings + [ColumnReading(name, "ignored", "") for name in ignored]
 
 
+def class_counts(label: Encoding, pooled: PooledColumn) -> list[int]:
+    rows = Counter({OTHER: pooled.other})
+    for name, count in pooled.values.items():
+        rows[name if name in (label.categories or ()) else value_key(name)] += count
+    return [rows[name] or rows[value_key(name)] for name in label.categories or ()]
+
+
 def _label(label: Encoding, pooled: PooledColumn | None) -> ColumnReading:
     if label.categories is None:
         return ColumnReading(label.column, "label, an amount", _moments(label))
-    shares = [f" ({pooled.values[name] / pooled.rows:.0%})" if pooled else "" for name in label.categories]
+    counts = class_counts(label, pooled) if pooled else [0] * label.width
+    shares = [f" ({count / pooled.rows:.0%})" if pooled else "" for count in counts]
     detail = _some([_short(name) + share for name, share in zip(label.categories, shares, strict=True)])
     rule = "" if label.threshold is None else f"; 1 is above {label.threshold:g}"
     return ColumnReading(label.column, f"label, {label.width:,} classes", detail + rule)

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -26,7 +26,7 @@ _TABLE_KEYS = (
     "task",
     "ignore",
     "categorical",
-    "fill_missing",
+    "keep",
     "missing",
     "label_threshold",
     "test_share",
@@ -49,10 +49,16 @@ def generator(config: Config, purpose: str) -> np.random.Generator:
     return np.random.default_rng(Randomness.from_seed(config.seed).seed(purpose))
 
 
-def load_corpus(config: Config, *, first_rules: bool = False, encoding: Mapping[str, Any] | None = None) -> Corpus:
+def load_corpus(
+    config: Config,
+    *,
+    first_rules: bool = False,
+    encoding: Mapping[str, Any] | None = None,
+    members: Collection[str] | None = None,
+) -> Corpus:
     """`first_rules` reads and splits a user's file as version 0.1.0 did, for the runs that it started.
 
-    A later period has the `encoding` of the first.
+    A run that goes on has its `encoding`. With `members`, no other client's table has a say.
     """
     data = config.data
     if config.market.clients > MAX_SIMULATED_CLIENTS:
@@ -60,14 +66,14 @@ def load_corpus(config: Config, *, first_rules: bool = False, encoding: Mapping[
             f"market.clients is {config.market.clients:,}. A simulation holds up to {MAX_SIMULATED_CLIENTS:,}."
         )
     if data.file is not None:
-        corpus = _own_corpus(config, encoding, first_rules=first_rules)
+        corpus = _own_corpus(config, encoding, members, first_rules=first_rules)
     elif stray := [key for key in _TABLE_KEYS if getattr(data, key) != type(data).model_fields[key].default]:
         raise InputError(
             f"data.{stray[0]} describes your own file, but data.file is not set. Set it, or remove the key."
         )
     else:
         corpus = _cached_images(data.name, images_folder(config))
-    if data.validation_share:
+    if data.validation_share and not config.training.selects:
         held = set_aside(config, corpus, data.validation_share, "validation")
         test_owners = corpus.owners[held] if corpus.owners is not None and held.any() else None
         corpus = replace(without(corpus, held), test=corpus.train.where(held), test_owners=test_owners)
@@ -107,7 +113,9 @@ def _with_reference(config: Config, corpus: Corpus) -> Corpus:
     return replace(without(corpus, held), reference=corpus.train.where(held))
 
 
-def _own_corpus(config: Config, encoding: Mapping[str, Any] | None, *, first_rules: bool) -> Corpus:
+def _own_corpus(
+    config: Config, encoding: Mapping[str, Any] | None, members: Collection[str] | None, *, first_rules: bool
+) -> Corpus:
     from entire.data import first_rules as first  # These load pandas.
     from entire.data.own_arrays import load_arrays
     from entire.data.own_tables import load_tables
@@ -125,7 +133,7 @@ def _own_corpus(config: Config, encoding: Mapping[str, Any] | None, *, first_rul
         return load_arrays(config, rng) if arrays else first.load_table(config, files[0], rng)
     if encoding is not None and ("features" in encoding) == bool(arrays):
         raise InputError(f"{files[0]} is not of the kind, table or arrays, that the run's model was trained on.")
-    corpus = load_arrays(config, known=encoding) if arrays else load_tables(config, encoding)
+    corpus = load_arrays(config, known=encoding) if arrays else load_tables(config, encoding, members)
     warnings = [*passed_over(config), *corpus.warnings]
     if corpus.test is None and data.test_share:
         warnings.append("No row was drawn for the test set, so the model is not evaluated. Raise data.test_share.")

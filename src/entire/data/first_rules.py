@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import torch
 
 from entire.arrays import Array
@@ -38,7 +39,7 @@ def load_table(config: Config, path: Path, rng: np.random.Generator) -> Corpus:
     }
     features = [] if given else [_fit(name, cells[~tested]) for name, cells in columns.items()]
     fitted = given or Preprocessing(features=features, label=_fit(label, targets[~tested]))
-    inputs = fitted.inputs(list(map(_encoded, fitted.features, columns.values())))
+    inputs = np.hstack(list(map(_inputs, fitted.features, columns.values())), dtype=np.float32)
     whole = Examples(torch.from_numpy(inputs), torch.from_numpy(_encoded(fitted.label, targets)))
     return Corpus(
         train=whole.subset(np.flatnonzero(~tested)),
@@ -69,4 +70,11 @@ def _fit(column: str, cells: Array) -> Encoding:
 
 
 def _encoded(encoding: Encoding, cells: Array) -> Array:
-    return encoding.standardised(cells) if encoding.categories is None else encoding.places(cells)
+    if encoding.categories is None:
+        return encoding.standardised(cells)
+    return pd.Index(encoding.categories).get_indexer(pd.Index(cells)).astype(np.int64)
+
+
+def _inputs(encoding: Encoding, cells: Array) -> Array:
+    encoded = _encoded(encoding, cells)
+    return encoded if encoding.categories is None else encoded[:, None] == np.arange(encoding.width)

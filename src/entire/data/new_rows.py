@@ -8,7 +8,7 @@ import numpy as np
 
 from entire.arrays import Array
 from entire.data.cells import Cells, read_cells
-from entire.data.preprocessing import LARGEST_INPUT, Preprocessing
+from entire.data.preprocessing import LARGEST_INPUT, OTHER, Encoding, Preprocessing, numbers_in
 from entire.errors import InputError
 from entire.tables.table import Table
 
@@ -28,15 +28,26 @@ def encode_table(table: Table, encoding: Preprocessing, *, gaps_expected: bool) 
             f"{table.path} lacks the column{'s' * (len(absent) > 1)} {', '.join(map(repr, absent[:20]))}, which the "
             f"model needs. Its columns are {table.columns[:20]}. Add or rename {'them' if absent[1:] else 'it'}."
         )
-    columns, warnings = [], []
-    for feature in encoding.features:
+    warnings: list[str | None] = []
+
+    def column_of(feature: Encoding) -> Array:
         cells = read_cells(table, table.column(feature.column, "A feature")).with_gaps(feature.missing or ())
-        columns.append(feature.read(table, cells, fill=True, remedy="Correct it, or leave the cell empty"))
         if feature.categories is not None:
-            warnings.append(_unseen(table, cells, columns[-1] < 0))
-        elif not gaps_expected:
-            warnings.append(table.fault(cells.column, ~cells.is_gap, "is a gap, and counts as the training mean"))
-    return NewRows(encoding.inputs(columns), [warning for warning in warnings if warning])
+            warnings.append(_unseen(table, cells, (places := feature.places(cells)) < 0))
+            return places
+        numbers = numbers_in(table, cells, "Correct it, or leave the cell empty")
+        slips = feature.is_slip(numbers)
+        usual = slips | cells.is_gap | (feature.bounded(numbers) == numbers)
+        for good, complaint in (
+            (~cells.is_gap | gaps_expected, "is a gap, and counts as the training mean"),
+            (~slips, "is far outside the range of the training rows, and counts as a gap"),
+            (usual, "is outside the range of the training rows, and counts as its end"),
+        ):
+            warnings.append(table.fault(cells.column, good, complaint))
+        return numbers
+
+    inputs = encoding.inputs(len(table), map(column_of, encoding.features))
+    return NewRows(inputs, [warning for warning in warnings if warning])
 
 
 def encode_array(inputs: Array, notes: Mapping[str, Any], *, keep_integers: bool) -> Array:
@@ -57,9 +68,9 @@ def encode_array(inputs: Array, notes: Mapping[str, Any], *, keep_integers: bool
 def _unseen(table: Table, cells: Cells, unknown: Array) -> str | None:
     if not unknown.any():
         return None
-    values = list(dict.fromkeys(cells.at(unknown).as_categories().tolist()))
+    values = list(cells.at(unknown).counts())
     names = ", ".join(repr(value[:40]) for value in values[:10]) + (" and more" if values[10:] else "")
     return (
-        f"{table.path}, column {cells.column!r}: training never saw {names} ({int(unknown.sum()):,} of the rows, "
-        f"from row {table.row_number(int(unknown.argmax()))}). Such a cell counts as none of the categories."
+        f"{table.path}, column {cells.column!r}: training never saw {names}, or seldom ({int(unknown.sum()):,} of the rows, "
+        f"from row {table.row_number(int(unknown.argmax()))}). Such a cell counts as {OTHER}."
     )

@@ -1,177 +1,200 @@
-"""From one file's rows to its summary. No other client's rows are needed."""
+"""From a client's rows to its summary. This is where `data.min_count` is kept.
 
-import re
-from collections import Counter
-from collections.abc import Collection
+A value with fewer rows is not named. A group of fewer rows is not counted on its own either, but with the largest
+group, so that no subtraction brings it back.
+"""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from entire.arrays import Array
-from entire.data.cells import Cells
-from entire.data.identifiers import names_an_id
-from entire.data.preprocessing import LARGEST_INPUT, MAX_CATEGORIES
-from entire.data.rows import CORRECT_IT, FileRows
-from entire.data.summary import MAX_COLUMNS, MAX_TEXT, USUAL_CODES, ColumnSummary, Kind, TableSummary
+from entire.data.cells import GAPS, Cells
+from entire.data.column_kinds import kind_of
+from entire.data.extremes import likely_codes, without_slips
+from entire.data.identifiers import FEW_VALUES, are_ids, are_names
+from entire.data.preprocessing import MAX_CATEGORIES
+from entire.data.rows import CORRECT_IT, LABEL_REMEDY, FileRows
+from entire.data.spelling import common_values, value_key
+from entire.data.summary import MAX_TEXT, ColumnSummary, Kind, Moments, TableSummary
 from entire.errors import InputError
-from entire.tables.numbers import LARGEST_CELL
+from entire.settings.data import DataSection
 from entire.tables.options import header_key
 
-FEW_VALUES = 20
-RANGE = re.compile(r"(?i)[<>≤≥]=? ?[\d.,]+|[\d.,]+ ?(\+|or (more|less|fewer)|and (over|up)|(-|–|to) ?[\d.,]+)")
 _ROWS_COMPARED = 20_000
 
 
-def summarise(rows: FileRows, only: Collection[str] | None = None) -> TableSummary:
-    """`only` holds the keys of the features to tell about, if not all."""
-    features = [cells for key, cells in rows.features.items() if only is None or key in only]
-    if len(rows.headers) > MAX_COLUMNS or max(map(len, rows.headers)) > MAX_TEXT:
-        raise InputError(f"{rows.table.path} has over {MAX_COLUMNS:,} columns, or a header of over {MAX_TEXT} letters.")
-    label = _label(rows)
-    neighbours = _Neighbours(rows, are_classes=label.values is not None)
-    used = {cells.column for cells in (rows.label, *features)}
+def summarise(
+    rows: FileRows, clients: Mapping[str, Array], only: Collection[str] | None = None
+) -> dict[str, TableSummary]:
+    """`clients` has each one's rows of the file. One with too few gets no summary.
+
+    `only` holds the keys of the features to tell about, if not all.
+    """
+    data, table = rows.data, rows.table
+    if max(map(len, rows.headers)) > MAX_TEXT:
+        raise InputError(f"{table.path} has a header of over {MAX_TEXT} letters. Shorten it.")
+    training = {client: own[rows.training[own]] for client, own in clients.items()}
+    if not (training := {client: own for client, own in training.items() if len(own) >= data.min_count}):
+        return {}
+    theirs, listed = np.concatenate([clients[client] for client in training]), set(map(header_key, data.categorical))
+    features = [
+        (cells, "category" if key in listed else kind_of(table, cells, theirs, data, CORRECT_IT))
+        for key, cells in rows.features.items()
+        if only is None or key in only
+    ]
+    are_numbers = data.task == "regression" or (
+        data.task is None and kind_of(table, rows.label, theirs, data, LABEL_REMEDY) in ("number", "unsure")
+    )
+    return {client: _table(rows, own, features, are_numbers, len(clients) == 1) for client, own in training.items()}
+
+
+def _table(
+    rows: FileRows, own: Array, features: Sequence[tuple[Cells, Kind]], are_numbers: bool, is_whole_file: bool
+) -> TableSummary:
+    data = rows.data
+    label = _label(rows.label.at(own), rows.written_label.at(own), data, are_numbers)
+    # The keys' order is as good as random, and a record that is entered twice counts once.
+    compared = own[np.unique(rows.keys[own], return_index=True)[1]][:_ROWS_COMPARED]
+    relation = _Relation.of(rows.label.at(compared), label, data.min_count)
+    columns = []
+    for cells, kind in features:
+        told = _feature(cells.at(own), kind, data)
+        if len(told.get("values") or ()) > MAX_CATEGORIES:
+            raise InputError(
+                f"{rows.table.path}: the column {cells.column!r} has {len(told['values']):,} categories; the limit is "
+                f"{MAX_CATEGORIES:,}. Group them, raise data.min_count, or list the column in data.ignore."
+            )
+        if relation and told["kind"] in ("number", "category"):
+            told |= relation.to(cells.at(compared).with_gaps(told.get("codes", ())), told.get("moments"))
+        columns.append(ColumnSummary(name=cells.column, **told))
+    used = {label.name, *(column.name for column in columns)}
     return TableSummary(
-        rows=int(rows.training.sum()),
-        held_out=int((~rows.training).sum()),
-        unlabelled=rows.unlabelled,
-        evidence=neighbours.evidence,
+        rows=len(own),
+        unlabelled=rows.unlabelled if is_whole_file and rows.unlabelled >= data.min_count else 0,
+        evidence=relation.evidence if relation else 0.0,
         label=label,
-        columns=[_feature(rows, cells, neighbours) for cells in features],
+        columns=columns,
         ignored=[name for name in rows.headers if name not in used],
     )
 
 
-class _Neighbours:
-    """How much the label differs between training rows that are next to each other in some column's order."""
-
-    def __init__(self, rows: FileRows, *, are_classes: bool) -> None:
-        # The keys' order is as good as random, and a record that is entered twice counts once.
-        self._rows = np.flatnonzero(rows.training)[np.unique(rows.keys[rows.training], return_index=True)[1]]
-        self._rows = self._rows[:_ROWS_COMPARED]
-        labels, self._are_classes = rows.label.at(self._rows), are_classes
-        self._labels = pd.factorize(labels.as_categories())[0] if are_classes else labels.numbers
-        self._by_chance = self._differences(self._labels)
-        self.evidence = float(np.count_nonzero(np.diff(self._labels)))
-
-    def unexplained(self, cells: Cells) -> float:
-        own = cells.at(self._rows)
-        order = np.lexsort((pd.factorize(own.texts)[0] * own.is_text, np.nan_to_num(own.numbers), own.is_gap))
-        return min(1.0, self._differences(self._labels[order]) / self._by_chance) if self._by_chance else 1.0
-
-    def _differences(self, labels: Array) -> float:
-        return float(np.count_nonzero(np.diff(labels)) if self._are_classes else np.square(np.diff(labels)).sum())
+def _label(cells: Cells, written: Cells, data: DataSection, are_numbers: bool) -> ColumnSummary:
+    """Codes are looked for as it is `written`, since a threshold would hide them among the healthy."""
+    told: dict[str, Any] = {"kind": "category", "codes": _codes(written, data)}
+    if are_numbers:
+        moments = _moments(cells, data.min_count)
+        told |= {"kind": "number" if moments else "empty", "moments": moments}
+    if not are_numbers or (data.task is None and moments and moments.whole and _are_few(cells)):
+        told |= _values(cells, data.min_count, are_classes=not data.keeps(cells.column))
+    if len(told.get("values", ())) > MAX_CATEGORIES:
+        raise InputError(f"The label {cells.column!r} has {len(told['values']):,} classes; the limit is {MAX_CATEGORIES:,}.")
+    return ColumnSummary(name=cells.column, **told)
 
 
-def _feature(rows: FileRows, cells: Cells, neighbours: _Neighbours) -> ColumnSummary:
-    listed = header_key(cells.column) in map(header_key, rows.data.categorical)
-    kind = "category" if listed else _kind(rows, cells, CORRECT_IT)
-    if kind == "category" and not listed and _seldom_repeats(cells):
-        kind = "free"
-    own = cells.at(rows.training)
-    values = _counts(rows, own) if kind in ("category", "empty") or (kind == "number" and _are_few(own)) else None
-    return _column(own, kind, values, neighbours.unexplained(cells))
+def _feature(cells: Cells, kind: Kind, data: DataSection) -> dict[str, Any]:
+    least, column = data.min_count, cells.column
+    if kind in ("date", "unsure"):
+        return {"kind": kind}
+    if np.count_nonzero(~cells.is_gap) < least:
+        return {"kind": "empty", **_values(cells, least)}
+    if kind == "category":
+        told = _values(cells, least)
+        common = {name: rows for name, rows in told["values"].items() if name.lower() not in GAPS}
+        vouched = data.keeps(column) or header_key(column) in map(header_key, data.categorical)
+        named = are_names(column, cells.at(~cells.is_gap).counts(), common, vouched=vouched)
+        return {"kind": "names"} if named else {"kind": kind, **told}
+    codes = _codes(cells, data)
+    cells = cells.with_gaps(codes)
+    if not (moments := _moments(cells, least)):
+        return {"kind": "empty", "codes": codes}
+    if moments.whole and not data.keeps(column) and are_ids(column, np.sort(cells.numbers[cells.is_number])):
+        return {"kind": "ids"}
+    # Another client's `4+` may make categories of a few numbers. Measurements are never listed.
+    listed = _values(cells, least) if moments.whole and _are_few(cells) else {}
+    return {"kind": "number", "moments": moments, "codes": codes, **listed}
 
 
-def _label(rows: FileRows) -> ColumnSummary:
-    """A class that only held-out rows have is listed too, with the count 0."""
-    cells, task = rows.label, rows.data.task
-    remedy = 'Correct it, or set data.task = "classification"'
-    is_number = task != "classification" and _kind(rows, cells, remedy) == "number"
-    numbers = np.unique(cells.numbers)
-    own, values = cells.at(rows.training), None
-    if not is_number or (task is None and len(numbers) <= FEW_VALUES and not (numbers % 1).any()):
-        too_large = np.abs(cells.numbers) > LARGEST_INPUT
-        rows.table.require(cells.column, ~too_large, "is too large to be a class. Correct it")
-        values = dict.fromkeys(_counts(rows, cells), 0) | _counts(rows, own)
-    summary = _column(own, "number" if is_number else "category", values, 1.0)
-    written = rows.written_label.at(rows.training)  # A threshold would hide a code among the healthy.
-    return summary.model_copy(update={"suspects": _suspects(written.numbers[written.is_number])})
+def _values(cells: Cells, min_count: int, *, are_classes: bool = False) -> dict[str, Any]:
+    counts = {name: rows for name, rows in cells.counts().items() if len(name) <= MAX_TEXT}
+    values = common_values(counts, min_count, are_classes=are_classes)
+    if (other := len(cells) - sum(values.values())) < min_count:
+        values[max(values, key=values.__getitem__)] += other
+        other = 0
+    return {"values": values, "other": other}
 
 
-def _kind(rows: FileRows, cells: Cells, remedy: str) -> Kind:
-    """All rows decide, or a rare `3+` would be a category under one seed and a fault under another."""
-    filled, numbers = int((~cells.is_gap).sum()), int(cells.is_number.sum())
-    if not filled:
-        return "empty"
-    if 2 * cells.is_date.sum() > filled:
-        return "date"
-    if numbers < filled:
-        rows.table.text(cells.column, empty_allowed=True)  # It refuses formulas that failed.
-        if 2 * numbers <= filled or _is_scale(cells):
-            return "category"
-    rows.table.numbers(cells.column, excused=cells.is_gap, remedy=remedy)
-    return "number"
+def _moments(cells: Cells, min_count: int) -> Moments | None:
+    # Sorted, so that the sums' last digits do not depend on the order of the rows.
+    numbers = without_slips(np.sort(cells.numbers[cells.is_number]), min_count)
+    distinct, rows = np.unique(numbers, return_counts=True)
+    if rows[rare := rows < min_count].sum() < min_count:  # Beside common values, the mean would give them away.
+        numbers = np.repeat(distinct[~rare], rows[~rare])
+    if len(numbers) < min_count:
+        return None
+    mean = float(np.clip(numbers.mean(), numbers[0], numbers[-1]))
+    deviation, reach = math.sqrt(np.square(numbers - mean).mean()), 0.0
+    if deviation:  # No term exceeds the fourth root of the sum of fourth powers, which all rows have a part in.
+        reach = 2.0 ** math.ceil(math.log2(deviation * float(np.sum(((numbers - mean) / deviation) ** 4)) ** 0.25))
+    filled, fractions = int(cells.is_number.sum()), int(np.count_nonzero(numbers % 1))
+    count = filled if len(cells) - filled >= min_count else len(cells)
+    whole = fractions < min(min_count, len(numbers) / 4)
+    return Moments(count=count, mean=mean, deviation=deviation, reach=reach, whole=whole)
 
 
-def _is_scale(cells: Cells) -> bool:
-    """Whether its texts go with its few numbers, as in `0, 1, 2, 3+`. A stray text among numbers is a slip."""
-    texts = cells.texts[~cells.is_number & ~cells.is_gap].tolist()
-    distinct = len(np.unique(cells.numbers[cells.is_number])) + len(set(texts))
-    if all(map(RANGE.fullmatch, set(texts))):
-        return distinct <= FEW_VALUES and (distinct <= 6 or 2 * distinct <= len(cells.texts))
-    return distinct <= FEW_VALUES // 2 and len(texts) >= 3
-
-
-def _seldom_repeats(cells: Cells) -> bool:
-    filled = cells.as_categories()[~cells.is_gap].tolist()
-    distinct = set(filled)
-    most = FEW_VALUES if names_an_id(cells.column) else MAX_CATEGORIES - FEW_VALUES
-    return len(distinct) > min(most, max(4, 0.8 * len(filled))) or max(map(len, distinct)) > MAX_TEXT
+def _codes(cells: Cells, data: DataSection) -> list[int]:
+    numbers = np.empty(0) if data.keeps(cells.column) else np.sort(cells.numbers[cells.is_number])
+    return [code for code in likely_codes(numbers) if np.count_nonzero(numbers == code) >= data.min_count]
 
 
 def _are_few(cells: Cells) -> bool:
-    """Codes such as 0 to 3, which another client's `4+` may make categories. Measurements are never listed."""
-    numbers = cells.numbers[cells.is_number]
-    distinct = np.unique(numbers)
-    if len(distinct) > FEW_VALUES or (distinct % 1).any():
-        return False
-    return 5 * len(distinct) <= len(numbers) or bool(np.isin(distinct, range(10)).all())
+    return len(np.unique(cells.numbers[cells.is_number])) <= FEW_VALUES
 
 
-def _counts(rows: FileRows, cells: Cells) -> dict[str, int]:
-    counts = Counter(cells.as_categories().tolist())
-    if len(counts) > MAX_CATEGORIES or max(map(len, counts)) > MAX_TEXT:
-        raise InputError(
-            f"{rows.table.path}: the column {cells.column!r} has {len(counts):,} different texts; the limit is "
-            f"{MAX_CATEGORIES:,}, of up to {MAX_TEXT} letters. If it holds ids or free text, list it in data.ignore."
-        )
-    return dict(sorted(counts.items()))
+@dataclass(frozen=True)
+class _Relation:
+    """How a column goes with the `labels`, which are numbers or the places of classes."""
 
+    labels: Array
+    classes: int
+    min_count: int
 
-def _column(cells: Cells, kind: Kind, values: dict[str, int] | None, unexplained: float) -> ColumnSummary:
-    # Sorted, so that the sums' last digits do not depend on the order of the rows.
-    numbers = np.sort(cells.numbers[np.abs(cells.numbers) <= LARGEST_CELL])
-    distinct = np.unique(numbers)
-    mean = 0.0 if kind != "number" or not len(numbers) else numbers[0] if len(distinct) == 1 else numbers.mean()
-    whole = not (distinct % 1).any()
-    return ColumnSummary(
-        name=cells.column,
-        kind=kind,
-        numbers=len(numbers),
-        gaps=int(cells.is_gap.sum()),
-        distinct=len(distinct) + len(set(cells.texts[~cells.is_number & ~cells.is_gap].tolist())),
-        mean=float(np.clip(mean, -LARGEST_CELL, LARGEST_CELL)),
-        squares=float(np.square(numbers - mean).sum()) if kind == "number" else 0.0,
-        whole=whole,
-        running=bool(whole and len(numbers) == len(distinct) >= FEW_VALUES and np.median(np.diff(distinct)) == 1),
-        values=values,
-        suspects=_suspects(numbers),
-        unexplained=unexplained,
-    )
-
-
-def _suspects(numbers: Array) -> list[int]:
-    """Codes that are further from the other numbers than those are from each other, or the only negative ones."""
-    suspects = []
-    for code in (code for code in USUAL_CODES if code in numbers):
-        # -8 may go with -9, but beside 99 a 9 is one more number.
-        rest = numbers[~np.isin(numbers, [each for each in USUAL_CODES if each == code or not 0 < each < abs(code)])]
-        if not len(rest):
-            apart = code < -1 or code > 99
-        elif code < 0:
-            apart = (rest.min() >= 0 or code < rest.min() - np.ptp(rest)) and (code < -1 or rest.max() > 1)
+    @classmethod
+    def of(cls, cells: Cells, label: ColumnSummary, min_count: int) -> "_Relation | None":
+        """None if the label varies in too few rows."""
+        if label.values is not None:
+            keys = sorted(set(map(value_key, label.values)))
+            known = {key: place for place, key in enumerate(keys)}
+            places = np.array([known.get(value_key(name), -1) for name in cells.spellings.names])
+            relation = cls(places[cells.places], len(keys), min_count) if len(keys) > 1 else None
+        elif moments := label.moments:
+            relation = cls(cells.numbers.clip(moments.mean - moments.reach, moments.mean + moments.reach), 0, min_count)
         else:
-            apart = code > rest.max() + max(np.ptp(rest), code / 3) and (code > 9 or (numbers == code).sum() > 1)
-        if apart:
-            suspects.append(code)
-    return suspects
+            return None
+        return relation if relation and relation.evidence >= min_count else None
+
+    @property
+    def evidence(self) -> float:
+        return float(np.count_nonzero(np.diff(self.labels)))
+
+    def to(self, cells: Cells, moments: Moments | None) -> dict[str, float]:
+        order = np.lexsort((cells.places * (moments is None), np.nan_to_num(cells.numbers), cells.is_gap))
+        by_chance = self._differences(self.labels)
+        left = self._differences(self.labels[order]) / by_chance if by_chance else 1.0
+        return {"unexplained": round(min(1.0, left), 3), "trend": self._trend(cells, moments)}
+
+    def _differences(self, labels: Array) -> float:
+        return float(np.count_nonzero(np.diff(labels)) if self.classes else np.square(np.diff(labels)).sum())
+
+    def _trend(self, cells: Cells, moments: Moments | None) -> float:
+        if self.classes != 2 or not (moments and moments.deviation):
+            return 0.0
+        usual = np.abs(cells.numbers - moments.mean) <= moments.reach
+        first, second = (cells.numbers[usual & (self.labels == place)] for place in (0, 1))
+        if min(len(first), len(second)) < self.min_count:
+            return 0.0
+        balance = math.sqrt(len(first) * len(second)) / (len(first) + len(second))
+        return round(float(np.clip(balance * (second.mean() - first.mean()) / moments.deviation, -1, 1)), 2)

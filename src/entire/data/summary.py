@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
+from entire.data.extremes import CODES
 from entire.data.preprocessing import MAX_CATEGORIES
 from entire.errors import InputError
 from entire.tables.numbers import LARGEST_CELL
@@ -14,10 +15,9 @@ from entire.tables.options import header_key
 MAX_COLUMNS = 50_000
 MAX_TEXT = 500
 MAX_SUMMARY_BYTES = 32_000_000
-USUAL_CODES = (-1, -7, -8, -9, -77, -88, -98, -99, -999, -9999, -99999, 9, 99, 888, 998, 999, 9999, 99999, 999999)
 
-# `free` is text that seldom repeats, such as names and ids.
-Kind: TypeAlias = Literal["number", "category", "date", "free", "empty"]
+# `names` are texts and `ids` numbers that tell rows or people apart. An `unsure` column may hold numbers or codes.
+Kind: TypeAlias = Literal["number", "category", "date", "names", "ids", "unsure", "empty"]
 _Count = Annotated[int, Field(ge=0, le=10**10)]
 _Text = Annotated[str, Field(max_length=MAX_TEXT)]
 
@@ -28,56 +28,59 @@ class _Told(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, frozen=True, strict=True)
 
 
-class ColumnSummary(_Told):
-    """One column at one client. The counts and sums are of its training rows.
+class Moments(_Told):
+    """A column's numbers: how many, their mean, their deviation, and a round `reach` beyond which none lies."""
 
-    `squares` is the sum of its numbers' squared distances from their `mean`. `values` counts each category, and
-    each number if there are only a few. `whole` says that it has no fractions, and `running` that it counts the rows.
-    `suspects` are usual codes for a gap that lie apart from its other numbers. `unexplained` is the share of the
-    label's variation that is left between rows that are neighbours in this column.
+    count: int = Field(ge=1, le=10**10)
+    mean: float = Field(ge=-LARGEST_CELL, le=LARGEST_CELL)
+    deviation: float = Field(ge=0, le=2 * LARGEST_CELL)
+    reach: float = Field(ge=0, le=1e4 * LARGEST_CELL)
+    whole: bool
+
+
+class ColumnSummary(_Told):
+    """One column's training rows at one client.
+
+    `values` has the rows of each common category, or of each number if there are few. `other` rows have a rare one.
+    `codes` are usual codes for a gap that lie apart from its other numbers. `unexplained` is the share of the label's
+    variation that is left between neighbours in this column, and `trend` its correlation with a label of two classes.
     """
 
     name: Annotated[str, Field(min_length=1, max_length=MAX_TEXT)]
     kind: Kind
-    numbers: _Count
-    gaps: _Count
-    distinct: _Count
-    mean: float = Field(ge=-LARGEST_CELL, le=LARGEST_CELL)
-    squares: float = Field(ge=0, le=1e11 * LARGEST_CELL**2)
-    whole: bool
-    running: bool
-    values: dict[_Text, _Count] | None = Field(max_length=MAX_CATEGORIES)
-    suspects: list[int] = Field(max_length=len(USUAL_CODES))
-    unexplained: float = Field(ge=0, le=1)
+    moments: Moments | None = None
+    values: dict[_Text, _Count] | None = Field(default=None, max_length=MAX_CATEGORIES)
+    other: _Count = 0
+    codes: list[int] = Field(default=[], max_length=len(CODES))
+    unexplained: float = Field(default=1.0, ge=0, le=1)
+    trend: float = Field(default=0.0, ge=-1, le=1)
 
     @model_validator(mode="after")
     def _fits_its_kind(self) -> Self:
-        if self.kind == "category" and not self.values:
-            raise ValueError("a column of categories lists none")
-        if not set(self.suspects) <= set(USUAL_CODES):
-            raise ValueError("a suspect is no usual code")
+        if (self.kind == "category" and self.values is None) or (self.kind == "number") != bool(self.moments):
+            raise ValueError("a column lacks the figures of its kind")
+        if not set(self.codes) <= set(CODES):
+            raise ValueError("a code for a gap is no usual one")
         return self
 
     def scaled(self, share: Fraction) -> Self:
-        """Categories and numbers round up, so that none is lost."""
-        numbers = math.ceil(self.numbers * share)
+        """Counts round up, so that nothing is lost."""
         changes = {
-            "numbers": numbers,
-            "gaps": math.floor(self.gaps * share),
-            "squares": self.squares * numbers / max(self.numbers, 1),
+            "moments": self.moments
+            and self.moments.model_copy(update={"count": math.ceil(self.moments.count * share)}),
             "values": self.values and {text: math.ceil(rows * share) for text, rows in self.values.items()},
+            "other": math.ceil(self.other * share),
         }
         return self.model_copy(update=changes)
 
 
 class TableSummary(_Told):
-    """One client's table: `rows` train, `held_out` do not, and `unlabelled` are left out.
+    """One client's table: `rows` train, and `unlabelled` are left out. Nothing in it rests on under `min_count` rows.
 
     `ignored` names its other columns. `evidence` is about how many rows differ from their neighbour in the label.
     """
 
     rows: int = Field(ge=1, le=10**10)
-    held_out: _Count
     unlabelled: _Count
     evidence: float = Field(ge=0, le=1e10)
     label: ColumnSummary
@@ -90,12 +93,12 @@ class TableSummary(_Told):
         if len({header_key(column.name) for column in columns}) < len(columns):
             raise ValueError("two columns have one name")
         for column in columns:
-            counted = self.rows if column.values is None else sum(column.values.values())
-            if counted != self.rows or max(column.numbers + column.gaps, column.distinct) > self.rows:
+            counted = self.rows if column.values is None else sum(column.values.values()) + column.other
+            if counted != self.rows or max(column.other, column.moments.count if column.moments else 0) > self.rows:
                 raise ValueError(f"the counts of {column.name!r:.60} do not add up to its rows")
-        if self.label.gaps and self.label.kind == "number":
-            raise ValueError("its label has gaps")
-        if self.label.kind not in ("number", "category"):
+        if self.evidence > self.rows:
+            raise ValueError("it has more evidence than rows")
+        if self.label.kind not in ("number", "category", "empty"):
             raise ValueError("its label is neither numbers nor classes")
         return self
 

@@ -15,13 +15,19 @@ from entire.learning.models import ModelSpec, model_named
 from entire.settings.data import DataSection, TableFormat
 from entire.settings.table_task import TableTask
 
+_DELIMITERS = (",", ";", "|", "\t", "\\t")
+
 
 class TableJob:
     """A `TableTask`, put to work. `options` may say how one client's file is written, with keys such as `decimal`."""
 
-    def __init__(self, task: TableTask, options: Mapping[str, Any] | None = None) -> None:
+    def __init__(self, task: TableTask, options: Mapping[str, Any] | None = None, min_count: int = 1) -> None:
+        asked = task.data.model_dump() | {"min_count": max(min_count, task.data.min_count)}
+        # Headers are sent. By moving them, a server could have a row's cells taken for headers.
+        asked["header_row"] = asked["header_row"] and None
+        asked["delimiter"] = asked["delimiter"] if asked["delimiter"] in _DELIMITERS else None
         own = {key: value for key, value in (options or {}).items() if key in TableFormat.model_fields}
-        self._task, self._data = task, DataSection.model_validate(task.data.model_dump() | own)
+        self._task, self._data = task, DataSection.model_validate(asked | own)
 
     @property
     def _encoding(self) -> Preprocessing:

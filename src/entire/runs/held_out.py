@@ -1,6 +1,6 @@
 """A configured simulation's held-out rows: each client's own, and those by which a model is selected."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from entire.aggregation.privacy import privacy_policy
 from entire.arrays import Array
@@ -22,17 +22,14 @@ class Validation:
 
 
 def split_validation(config: Config, corpus: Corpus) -> tuple[Corpus, Validation]:
-    """The rows of `data.validation_share`, which stand in for the test set; or else some of the training rows."""
+    """Some of the training rows. The test set stays apart, so that no choice has seen it."""
     if not config.training.selects:
         return corpus, Validation()
     key = "training.select_by" if config.training.patience is None else "training.patience"
     if corpus.owners is not None:
         privacy_policy(config).check_unnoised(key, "validation rows taken from named clients")
-    if config.data.validation_share and corpus.test is not None:
-        warning = "The model is selected by the rows of data.validation_share, so its figures on them flatter it."
-        return replace(corpus, warnings=[*corpus.warnings, warning]), Validation(corpus.test, corpus.test_owners)
     train, owners = corpus.train, corpus.owners
-    held = set_aside(config, corpus, _VALIDATION_SHARE, "validation")
+    held = set_aside(config, corpus, config.data.validation_share or _VALIDATION_SHARE, "validation")
     if not held.any():
         raise InputError(
             f"{key} needs validation rows, and the {len(train):,} training rows leave none. Remove the key."

@@ -1,7 +1,7 @@
 """What a door hands to the lifecycle."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -65,6 +65,10 @@ class Door(ABC):
     @abstractmethod
     def offer(self, config: Config, books: Books | None = None, *, progress: bool) -> Offer:
         """What a new period puts to its clients."""
+
+    def refitted(self, job: Job, signed: Collection[str]) -> Job | None:
+        """A first period's job made again without the clients who described their tables and did not sign, if any."""
+        return None
 
     def period(self, books: Books) -> int:
         """The number of the period that the caller means."""

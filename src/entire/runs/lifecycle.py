@@ -20,6 +20,7 @@ from entire.runs.resuming import (
     refuse_other_tensors,
     settings_to_resume,
 )
+from entire.runs.signing import sign_period
 from entire.runs.starting import start
 from entire.store.folder import has_run, locked, refuse_if_used, require_run, require_writable
 from entire.store.migration import migrate
@@ -78,7 +79,10 @@ class Course:
         refuse_if_used(out)
         job = door.prepare(door.config)
         offer = door.offer(job.config, progress=self.progress)
-        warnings = start(job, offer, door, out)
+        signing = sign_period(job, offer, door, out)
+        while again := door.refitted(job, signing.signed.clients):
+            job, signing = again, sign_period(again, offer, door, out)
+        warnings = start(job, signing, door, out)
         self.on_offer(offer)
         self.on_warnings(warnings)
         with locked(out):

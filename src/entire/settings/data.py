@@ -45,7 +45,8 @@ class DataSection(TableFormat):
     task: Literal["classification", "regression"] | None = None
     ignore: list[str] = Field(default=[])
     categorical: list[str] = Field(default=[])
-    fill_missing: bool = False
+    keep: list[str] = Field(default=[])
+    fill_missing: bool = True
     missing: _Codes | dict[str, _Codes] = Field(default=[])
     test_share: BelowOne = 0.2
     preprocessing: str | None = None
@@ -63,6 +64,10 @@ class DataSection(TableFormat):
             return self.missing
         keys = ("*", header_key(column))
         return [code for name, codes in self.missing.items() if header_key(name) in keys for code in codes]
+
+    def keeps(self, column: str) -> bool:
+        """Whether the operator vouches that this column means what it says, however it looks."""
+        return header_key(column) in map(header_key, self.keep)
 
     @property
     def has_codes(self) -> bool:

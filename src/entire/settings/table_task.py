@@ -20,6 +20,8 @@ class TableTask(Section):
         """The server's paths stay with it. If it has a test file, clients hold no test rows back."""
         changes: dict[str, Any] = dict.fromkeys(("file", "path", "preprocessing", "test_file"))
         changes |= {"test_share": 0.0} if config.data.test_file else {}
+        if config.training.selects:  # The server's own examples choose the model, and the test rows report on it.
+            changes["validation_share"] = 0.0
         return cls(
             data=config.data.model_copy(update=changes), seed=config.seed, model=config.model.name, encoding=encoding
         )

@@ -1,6 +1,6 @@
 """The door for a configuration, which names the data, the model and the simulated clients."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -39,7 +39,7 @@ _SPLIT_ANEW = (
 class ConfiguredDoor(Door):
     """`entire run` with its configuration, or `entire resume` or `extend` with the `changes` of its command line.
 
-    `on_data` is called once the data is read, before anyone is asked to sign.
+    `on_data` is called once it is settled how the data is read, before any money is spent.
     """
 
     origin = "command"
@@ -95,21 +95,33 @@ class ConfiguredDoor(Door):
 
     def prepare(self, config: Config, books: Books | None = None) -> Job:
         device_named(config.training.device)
-        if books is None or config.period.number == 1:
-            return self._job(config, load_corpus(config, first_rules=bool(books and books.opened.migrated_from)))
+        if books is None:
+            return self._job(config, load_corpus(config))
         encoding, rosters = books.opened.encoding, earlier_rosters(books, config)
         is_old = bool(books.opened.migrated_from and config.data.file)
-        if is_old and _has_first_rows(config, books):
+        if is_old and (config.period.number == 1 or _has_first_rows(config, books)):
             corpus = load_corpus(config, first_rules=True)
-        else:
-            corpus = load_corpus(config, encoding=encoding)
+        else:  # A period that goes on has had its tables checked.
+            members = () if config.period.number <= books.period.number else None
+            corpus = load_corpus(config, encoding=encoding, members=members)
             corpus = replace(corpus, warnings=[*corpus.warnings, *([_SPLIT_ANEW] if is_old else [])])
         job = self._job(config, corpus, rosters)
+        self._show_data()
         return replace(job, encoding=job.encoding if encoding is None else encoding)
+
+    def refitted(self, job: Job, signed: Collection[str]) -> Job | None:
+        described = set(getattr(self._corpus, "described", ()))
+        if described <= set(signed):
+            self._show_data()
+            return None
+        return self._job(job.config, load_corpus(job.config, members=described & set(signed)))
+
+    def _show_data(self) -> None:
+        self._on_data(replace(self._corpus, warnings=[*self._corpus.warnings, *getattr(self._corpus, "notes", ())]))
 
     def _job(self, config: Config, corpus: Corpus, earlier: Sequence[Roster] = ()) -> Job:
         corpus, validation = split_validation(config, corpus)
-        self._on_data(corpus)
+        self._corpus = corpus
         datasets = deal(config, corpus, len(earlier[0].names) if earlier else None)
         if "clients" not in config.market.model_fields_set:
             config = changed(config, {"market.clients": len(datasets)})

@@ -2,8 +2,8 @@
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -18,6 +18,7 @@ from entire.data.examples import AnyDataset, Collate, data_digest, servers_own
 from entire.errors import InputError
 from entire.federation.fleet import Offer
 from entire.fleets.flower.fleet import FlowerFleet
+from entire.fleets.flower.survey import Described
 from entire.home import given_path
 from entire.learning.evaluation import Evaluator, Metric
 from entire.learning.losses import Loss
@@ -30,7 +31,7 @@ from entire.reporting.accounts import summary_lines
 from entire.reporting.menus import audit_lines
 from entire.reporting.text import visible
 from entire.runs.conducting import OnRound
-from entire.runs.doors.flower_tables import AgreedTable, agree_on_table
+from entire.runs.doors.flower_tables import agree_on_table, ask_about_tables
 from entire.runs.job import Door, Job
 from entire.runs.lifecycle import start_or_resume
 from entire.settings.loading import changed, load_config
@@ -98,6 +99,7 @@ class _FlowerDoor(Door):
     loss: Loss
     metrics: Mapping[str, Metric]
     collate: Collate | None = None
+    described: Mapping[str, Described] = field(default_factory=dict)
 
     def locate(self, books: Books, config: Config, out: Path) -> tuple[Config, list[str]]:
         if (self.model is None) != (books.opened.encoding is not None):
@@ -125,18 +127,30 @@ class _FlowerDoor(Door):
             raise InputError("On Flower, data.test_file is one table on the server. Name one file.")
         known = books.opened.encoding if books else None
         if books and known and books.period.number == config.period.number:
-            agreed = AgreedTable(known)
-        else:
-            self.offer(config, books, progress=False)  # Refuse a bad menu before any node is asked about its rows.
-            agreed = agree_on_table(self.grid, config, known)
-        task = TableTask.of(config, agreed.encoding)
-        table, own = TableJob(task), dict(self.own)
+            return self._table_job(config, known)
+        offer = self.offer(config, books, progress=False)  # A bad menu is refused before any node is asked.
+        self.described = ask_about_tables(self.grid, config, offer, known)
+        return self._agreed_job(config, known)
+
+    def refitted(self, job: Job, signed: Collection[str]) -> Job | None:
+        if self.described.keys() <= set(signed):
+            return None
+        self.described = {client: told for client, told in self.described.items() if client in signed}
+        return self._agreed_job(job.config, None)
+
+    def _agreed_job(self, config: Config, known: dict[str, Any] | None) -> Job:
+        agreed = agree_on_table(self.described, config, known)
+        job = self._table_job(config, known or agreed.encoding.model_dump(exclude_none=True))
+        return replace(job, warnings=agreed.warnings, class_counts=agreed.class_counts)
+
+    def _table_job(self, config: Config, encoding: dict[str, Any]) -> Job:
+        task = TableTask.of(config, encoding)
+        table, own = TableJob(task, config.data.model_dump()), dict(self.own)
         own["test"] = config.data.test_file if own["test"] is None else own["test"]
         for name, given in own.items():
             if isinstance(given, str | os.PathLike):
                 own[name] = table.all_rows(config.locate(os.fspath(given)))
-        job = self._job(config, table.model(config.folder), table.loss, own, task)
-        return replace(job, encoding=agreed.encoding, warnings=agreed.warnings, class_counts=agreed.class_counts)
+        return replace(self._job(config, table.model(config.folder), table.loss, own, task), encoding=encoding)
 
     def _job(self, config: Config, model: nn.Module, loss: Loss, own: Mapping[str, Any], task: TableTask | None) -> Job:
         for name, given in own.items():
