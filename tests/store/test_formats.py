@@ -23,7 +23,7 @@ from safetensors.torch import load_file
 import entire
 from fixtures.make import KINDS, command_door, exit_code, finish, launch, resume_until_step
 
-FORMAT = 2
+FORMAT = 3
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 

@@ -12,7 +12,7 @@ from entire.accounts.receipt_checks import Confrontation, Receipts, read_receipt
 from entire.accounts.statement import Statement, statement_of
 from entire.errors import InputError
 from entire.home import given_path
-from entire.store.database import FORMAT_VERSION, DamageError
+from entire.store.database import DamageError
 from entire.store.entries import Posted
 from entire.store.folder import LEDGER, PUBLIC_KEY, STATEMENT
 from entire.store.keys import fingerprint, read_public_key
@@ -107,7 +107,7 @@ def _verified_folder(folder: Path, confrontation: Confrontation | None) -> Verif
     if not problem and model and (file := model.differing_file(folder)):
         problem = f"{file} is not the model that {LEDGER} holds. Resuming the run writes it again."
     if isinstance(ledger, Ledger):
-        return Verification(problem, books.length, ledger.hash, FORMAT_VERSION)
+        return Verification(problem, books.length, ledger.hash, ledger.format)
     return Verification(problem, books.length, None, 1)
 
 

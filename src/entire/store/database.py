@@ -10,8 +10,11 @@ from importlib import resources
 from pathlib import Path
 
 from entire.errors import StorageError
+from entire.store.disk import keep_private
+from entire.store.folder import ALL_OF_A_RUN, held_by_this_thread
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+FULL_SYNC = "PRAGMA fullfsync = ON; PRAGMA checkpoint_fullfsync = ON"  # Else macOS leaves data in the drive's cache.
 _APPLICATION_ID = int.from_bytes(b"ENTI")
 _CACHE_KIB = 32 * 1024  # A round touches stored updates all over the file.
 _WAIT_SECONDS = 24 * 86400  # A live run holds the file from a round's first update to its commit.
@@ -35,6 +38,8 @@ class DamageError(StorageError):
 @contextmanager
 def connected(path: Path, *, write: bool) -> Iterator[sqlite3.Connection]:
     """A reader sees one consistent moment, even while the run goes on, and changes no file."""
+    if write:
+        keep_private(path.parent, ALL_OF_A_RUN)  # An earlier release or a restore may have left it open.
     with _explained(path), closing(_connect(path, "mode=rw") if write else _begin_reading(path)) as connection:
         _check_format(connection, path)
         if write:
@@ -42,13 +47,26 @@ def connected(path: Path, *, write: bool) -> Iterator[sqlite3.Connection]:
                 "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = OFF;"
                 f"PRAGMA cache_size = -{_CACHE_KIB}"
             )
+            _leave_checkpoints_to_the_run(connection, path.parent)
         yield connection
+
+
+def _leave_checkpoints_to_the_run(connection: sqlite3.Connection, folder: Path) -> None:
+    """Before 3.51.3, SQLite can lose a commit that resets the log just as another connection starts a checkpoint.
+
+    A log is reset only when all of it is checkpointed. If one thread alone checkpoints, and only after a commit of its
+    own, that commit is still to be copied when it starts, so there can be no reset. The checkpoint of the last
+    connection to close is safe too: it has the file to itself.
+    """
+    if not held_by_this_thread(folder):
+        connection.execute("PRAGMA wal_autocheckpoint = 0")
 
 
 def _connect(path: Path, mode: str) -> sqlite3.Connection:
     address = f"{path.resolve().as_uri()}?{mode}"
     connection = sqlite3.connect(address, uri=True, timeout=_WAIT_SECONDS, isolation_level=None)
     connection.text_factory = lambda text: text.decode(errors="replace")  # A checksum then shows the damage.
+    connection.executescript(FULL_SYNC)  # A reader, too, may be the last to close.
     return connection
 
 

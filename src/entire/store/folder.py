@@ -4,10 +4,11 @@ import os
 import sqlite3
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from entire.errors import InputError, StorageError
+from entire.store.disk import create_empty, make_folder, owners_alone, sync, sync_folder
 
 LEDGER = "ledger.sqlite"
 WITNESS = "ledger.count"
@@ -25,7 +26,14 @@ SECRET = "private/secret"
 SIGNING_KEY = "private/signing-key"
 PUBLIC_KEY = "operator.pub"
 RUN_FILES = (MODEL, TRAINED, PERSONAL, CLIENTS, METRICS, STATEMENT, REPORT)
-_LOCK = ".lock"
+LOCK, PAYING_LOCK = ".lock", ".paying"
+PARTIAL = ".*.partial"
+REPORT_FILES = (REPORT, "figures/*.svg", f"figures/{PARTIAL}")
+ALL_OF_A_RUN = (
+    *(LEDGER, f"{LEDGER}-*", WITNESS, LOCK, PAYING_LOCK, PARTIAL),
+    *(*RUN_FILES, *REPORT_FILES, FROZEN, PREPROCESSING),
+    *(PUBLIC_KEY, SECRET, SIGNING_KEY),
+)
 
 _held: dict[Path, int] = {}  # The locks that this process holds, each with its thread.
 
@@ -42,17 +50,18 @@ def storage_errors(place: Path, remedy: str = "Free some space or fix the permis
         raise StorageError(f"Cannot write to {place}: {error}. The disk may be full or read-only. {remedy}") from error
 
 
-def write_whole(path: Path, content: bytes | str | Iterable[bytes | memoryview], *, mode: int = 0o666) -> None:
-    """Replace a file, so that a crash leaves the old content or the new."""
+def write_whole(path: Path, content: bytes | str | Iterable[bytes | memoryview]) -> None:
+    """Replace a file, so that a crash leaves the old content or the new. Only its owner can read it."""
     partial = path.with_name(f".{path.name}.partial")
     with storage_errors(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
+        make_folder(path.parent)
+        partial.unlink(missing_ok=True)  # One that a crash left would keep its mode.
         try:
-            with open(partial, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            with open(partial, "xb", opener=owners_alone) as file:
                 content = content.encode() if isinstance(content, str) else content
                 file.writelines([content] if isinstance(content, bytes) else content)
                 file.flush()
-                os.fsync(file.fileno())
+                sync(file.fileno())
             put_in_place(partial, path)
         finally:
             partial.unlink(missing_ok=True)
@@ -60,12 +69,7 @@ def write_whole(path: Path, content: bytes | str | Iterable[bytes | memoryview],
 
 def put_in_place(partial: Path, path: Path) -> None:
     partial.replace(path)
-    if os.name == "posix":  # The new name is durable only once its folder is.
-        folder = os.open(path.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+    sync_folder(path.parent)
 
 
 def has_run(folder: Path) -> bool:
@@ -96,16 +100,16 @@ def refuse_if_used(folder: Path) -> None:
 
 
 @contextmanager
-def locked(folder: Path, wait_seconds: float = 0, *, name: str = _LOCK) -> Iterator[None]:
+def locked(folder: Path, wait_seconds: float = 0, *, name: str = LOCK) -> Iterator[None]:
     """Hold the folder against other processes.
 
     SQLite's lock ends with its process and, unlike `flock`, is not passed on to forked workers.
     """
     with storage_errors(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        with suppress(FileNotFoundError):
-            if (folder / name).stat().st_size:  # Only its lock matters, and SQLite would refuse junk.
-                os.truncate(folder / name, 0)
+        make_folder(folder)
+        create_empty(folder / name)
+        if (folder / name).stat().st_size:  # Only its lock matters, and SQLite would refuse junk.
+            os.truncate(folder / name, 0)
         lock = sqlite3.connect(folder / name, timeout=wait_seconds, isolation_level=None)
     with closing(lock):
         with storage_errors(folder):
@@ -125,7 +129,7 @@ def locked(folder: Path, wait_seconds: float = 0, *, name: str = _LOCK) -> Itera
 
 
 def held_by_this_thread(folder: Path) -> bool:
-    return _held.get(folder.resolve() / _LOCK) == threading.get_ident()
+    return _held.get(folder.resolve() / LOCK) == threading.get_ident()
 
 
 def check_destination(path: Path, *, force: bool) -> None:

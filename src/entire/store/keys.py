@@ -27,7 +27,7 @@ def signing_key(folder: Path, own: Path | None) -> Ed25519PrivateKey:
         content = Ed25519PrivateKey.generate().private_bytes(
             forms.Encoding.PEM, forms.PrivateFormat.OpenSSH, forms.NoEncryption()
         )
-        write_whole(kept, content, mode=0o600)
+        write_whole(kept, content)
     key = read_private_key(own or kept)
     if not public.exists():
         write_whole(public, key_text(key.public_key()) + "\n")

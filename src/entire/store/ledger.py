@@ -13,7 +13,16 @@ from pydantic import ValidationError
 
 from entire.arrays import Array
 from entire.errors import StorageError
-from entire.store.database import DamageError, begin_writing, check_pages, connected, create_tables, format_version
+from entire.store.database import (
+    FULL_SYNC,
+    DamageError,
+    begin_writing,
+    check_pages,
+    connected,
+    create_tables,
+    format_version,
+)
+from entire.store.disk import create_empty
 from entire.store.entries import KINDS, Entry, Posted
 from entire.store.folder import LEDGER, WITNESS, put_in_place, require_run, storage_errors
 from entire.store.format1 import Format1
@@ -26,7 +35,7 @@ class Ledger:
 
     def __init__(self, connection: sqlite3.Connection, folder: Path, witnessed: int = 0) -> None:
         self._connection, self._folder, self._witnessed = connection, folder, witnessed
-        self.length, self.hash = 0, ""
+        self.length, self.hash, self.format = 0, "", format_version(connection)
 
     @cached_property
     def state(self) -> StoredState:
@@ -124,8 +133,9 @@ def create_ledger(folder: Path, entries: Iterable[Entry], state: Mapping[str, Ar
     partial = folder / f".{LEDGER}.partial"
     with storage_errors(folder, "No run was started. Free some space and start again."):
         partial.unlink(missing_ok=True)
+        create_empty(partial)
         with closing(sqlite3.connect(partial, isolation_level=None)) as connection:
-            connection.executescript("PRAGMA page_size = 32768; PRAGMA journal_mode = MEMORY")
+            connection.executescript(f"PRAGMA page_size = 32768; PRAGMA journal_mode = MEMORY; {FULL_SYNC}")
             ledger = Ledger(connection, folder)
             with ledger.transaction():
                 create_tables(connection)

@@ -10,27 +10,46 @@ import safetensors.numpy
 from entire.arrays import Array
 from entire.store.database import FORMAT_VERSION, connected, create_tables, format_version
 from entire.store.entries import Opened, PeriodClosed
-from entire.store.folder import LEDGER, MODEL, locked
+from entire.store.folder import LEDGER, MODEL, BusyError, locked
 from entire.store.format1 import TABLES, Format1
 from entire.store.ledger import Ledger
 from entire.store.state import MODEL_FILE
 from entire.weights import split
 
+_OTHER_COMMAND_SECONDS = 2  # It may be migrating the same ledger.
+
 
 def migrate_if_old(folder: Path) -> None:
     """For a command that adds an entry beside a live run, and so does not hold the folder's lock."""
-    with connected(folder / LEDGER, write=False) as connection:
-        is_old = format_version(connection) < FORMAT_VERSION
-    if is_old:
-        with locked(folder):
+    if _format(folder) == FORMAT_VERSION:
+        return
+    try:
+        with locked(folder, _OTHER_COMMAND_SECONDS):
             migrate(folder)
+    except BusyError:
+        if _format(folder) < FORMAT_VERSION:
+            raise BusyError(
+                f"Another process is working in {folder}, whose ledger is of an earlier release, and could not read "
+                "what this release adds. Wait for that process to end, or interrupt it and resume with this release."
+            ) from None
+
+
+def _format(folder: Path) -> int:
+    with connected(folder / LEDGER, write=False) as connection:
+        return format_version(connection)
 
 
 def migrate(folder: Path, encoding: dict[str, Any] | None = None) -> None:
     """The caller holds the folder's lock. `encoding` stands in for one that the folder does not have."""
+    if (version := _format(folder)) == 1:
+        _rewrite_format_1(folder, encoding)
+    elif version < FORMAT_VERSION:  # Its entries stay as they are, and so do the hashes in partners' receipts.
+        with connected(folder / LEDGER, write=True) as connection:
+            connection.executescript(f"BEGIN IMMEDIATE; PRAGMA user_version = {FORMAT_VERSION}; COMMIT")
+
+
+def _rewrite_format_1(folder: Path, encoding: dict[str, Any] | None) -> None:
     with connected(folder / LEDGER, write=False) as connection:
-        if format_version(connection) == FORMAT_VERSION:
-            return
         old = Format1(connection, folder)
         old.check_storage()
         history = list(old.unread())

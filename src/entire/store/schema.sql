@@ -1,4 +1,4 @@
--- Format version 2.
+-- Format version 3. Version 2 has the same tables, and fewer kinds and fields in its entries.
 
 -- Rows are added and never changed. entries.py defines the kinds and their bodies.
 CREATE TABLE entries (

@@ -12,7 +12,7 @@ _BYTES = 32
 
 def create_secret(folder: Path) -> str:
     """Returns its mark, by which the ledger knows it again."""
-    write_whole(folder / SECRET, secrets.token_hex(_BYTES), mode=0o600)
+    write_whole(folder / SECRET, secrets.token_hex(_BYTES))
     return _mark(read_secret(folder, None))
 
 

@@ -6,6 +6,7 @@ SQLite drops a damaged or missing log in silence, and what remains is a sound le
 import os
 from pathlib import Path
 
+from entire.store.disk import owners_alone
 from entire.store.folder import LEDGER, WITNESS, storage_errors
 
 
@@ -21,7 +22,7 @@ def entries_witnessed(folder: Path) -> int:
 def witness(folder: Path, entries: int) -> None:
     """Written in place, twice over, so that a torn or damaged count is no count."""
     with storage_errors(folder / WITNESS):
-        file = os.open(folder / WITNESS, os.O_WRONLY | os.O_CREAT, 0o666)
+        file = owners_alone(folder / WITNESS, os.O_WRONLY | os.O_CREAT)
         try:
             os.write(file, b"%020d\n" % entries * 2)
         finally:

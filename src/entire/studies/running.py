@@ -12,10 +12,13 @@ from entire.errors import InputError
 from entire.progress import progress_bar
 from entire.reporting.comparisons import Trial
 from entire.reporting.text import visible
-from entire.store.folder import REPORT, RESULTS, has_run, locked, write_whole
+from entire.store.disk import keep_private
+from entire.store.folder import LOCK, PARTIAL, REPORT, REPORT_FILES, RESULTS, has_run, locked, write_whole
 from entire.studies.cells import Outcome, run_cell
 from entire.studies.executors import run_here, run_on_cluster
 from entire.studies.grid import Cell
+
+_ALL_OF_A_STUDY = (LOCK, PARTIAL, RESULTS, *REPORT_FILES, "cells/*.json", f"cells/{PARTIAL}")
 
 
 @dataclass(frozen=True)
@@ -33,11 +36,12 @@ class Runner:
             raise InputError("--scheduler is empty. Give an address such as tcp://HOST:8786, or leave it out.")
         if has_run(self.out):
             raise InputError(f"{self.out} holds a run, whose report a study would overwrite. Name another folder.")
-        is_study = any((self.out / name).exists() for name in ("cells", ".lock"))
+        is_study = any((self.out / name).exists() for name in ("cells", LOCK))
         for name in (REPORT, RESULTS):
             if (self.out / name).exists() and not is_study:
                 raise InputError(f"{self.out} holds a {name}, which a study would overwrite. Name another folder.")
         with locked(self.out):
+            keep_private(self.out, _ALL_OF_A_STUDY)
             distinct = {cell.key: cell for cell in cells}
             outcomes = {key: saved for key, cell in distinct.items() if (saved := self._saved(cell))}
             missing = [cell for key, cell in distinct.items() if key not in outcomes]
