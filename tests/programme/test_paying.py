@@ -20,7 +20,7 @@ def test_all_that_is_due_is_paid_once_and_held_pay_never(cli, set_clock):
     (cheat,) = period("run", money=80, rounds=10, cheats={"zero": 0.25}, currency="EUR").suspended
     owed = accounts("run")
     assert cli("pay", "run", "--out", "first.csv", "--json").json["payout"] == 1
-    assert payout_rows("first.csv") == [
+    assert [dict(list(row.items())[:6]) for row in payout_rows("first.csv")] == [
         {"payout": "1", "date": "2027-03-31", "payee": name, "name": "", "amount": str(one.earned), "currency": "EUR"}
         for name, one in owed.items()
         if one.earned

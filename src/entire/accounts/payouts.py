@@ -1,13 +1,17 @@
 """Payouts: all that is due is recorded as paid in one entry, and then written as a list for finance."""
 
+import hashlib
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
 
-from entire.accounts.books import Books, DatedPayout
+from entire.accounts.books import Books
+from entire.accounts.currencies import payable_decimals
 from entire.accounts.keeper import Bookkeeper
+from entire.accounts.receipts import programme_id
 from entire.contracts.money import amount
 from entire.errors import InputError
 from entire.store import entries
@@ -15,11 +19,16 @@ from entire.store import entries
 
 @dataclass(frozen=True, slots=True)
 class Payment:
-    """What one payee gets. On Flower, `payee` is its key's fingerprint, and `name` what the operator registered."""
+    """What one payee gets. On Flower, `payee` is its key's fingerprint, and `name` what the operator registered.
+
+    `paid_to_date` is the sum of the run's payments to it, with this one.
+    """
 
     payee: str
     name: str | None
     amount: Decimal
+    id: str
+    paid_to_date: Decimal
 
 
 @dataclass(frozen=True)
@@ -31,6 +40,7 @@ class Payout:
     total: Decimal
     currency: str | None
     payments: tuple[Payment, ...] = field(repr=False)
+    run_id: str
     is_new: bool = False
 
 
@@ -38,27 +48,53 @@ def recorded_payout(books: Books, number: int) -> Payout:
     if not 1 <= number <= len(books.payouts):
         made = f"They run from 1 to {len(books.payouts)}." if books.payouts else "None has been made."
         raise InputError(f"There is no payout {number}. {made}")
-    return _payout(books, books.payouts[number - 1])
+    return _payout(books, number)
 
 
 def record_payout(keeper: Bookkeeper, file: Path, before_paying: Callable[[], None]) -> Payout | None:
-    """All that is due, unless nothing is. `before_paying` may still refuse."""
+    """All whole coins that are due, unless none is. `before_paying` may still refuse."""
     with keeper.transaction() as books:
-        due = {index: member.due for index, member in enumerate(books.members) if member.due}
+        decimals = payable_decimals(books.opened.currency, books.opened.decimals)
+        coin = 10 ** (books.opened.decimals - decimals)
+        due = {index: member.due // coin * coin for index, member in enumerate(books.members) if member.due >= coin}
         if not due:
             return None
         before_paying()
         number = len(books.payouts) + 1
-        keeper.post(entries.Payout(payout=number, indexes=list(due), amounts=list(due.values()), file=str(file)))
-    return _payout(books, books.payouts[-1], is_new=True)
+        indexes, amounts = list(due), list(due.values())
+        keeper.post(entries.Payout(payout=number, indexes=indexes, amounts=amounts, file=str(file), decimals=decimals))
+    return _payout(books, number, is_new=True)
 
 
-def _payout(books: Books, dated: DatedPayout, *, is_new: bool = False) -> Payout:
-    entry, decimals = dated.entry, books.opened.decimals
-    members = (books.members[index] for index in entry.indexes)
-    payments = tuple(
-        Payment(member.client, member.payee.name if member.payee else None, amount(units, decimals))
-        for member, units in zip(members, entry.amounts, strict=True)
-    )
-    total = amount(sum(entry.amounts), decimals)
-    return Payout(entry.payout, dated.time, total, books.opened.currency, payments, is_new)
+def _payout(books: Books, number: int, *, is_new: bool = False) -> Payout:
+    dated, run = books.payouts[number - 1], _run_id(books)
+    entry, counts, totals = dated.entry, Counter[int](), Counter[int]()
+    for so_far in books.payouts[:number]:
+        counts.update(so_far.entry.indexes)
+        totals.update(dict(zip(so_far.entry.indexes, so_far.entry.amounts, strict=True)))
+    decimals = books.opened.decimals if entry.decimals is None else entry.decimals
+
+    def coins(units: int) -> Decimal:
+        return amount(units // 10 ** (books.opened.decimals - decimals), decimals)
+
+    def payment(index: int, units: int) -> Payment:
+        # The id leaves out all in which two copies of a run can differ: the amount, the date and the payout's number.
+        member = books.members[index]
+        name, own_id = member.payee.name if member.payee else None, _id("payment", run, counts[index], member.client)
+        return Payment(member.client, name, coins(units), own_id, coins(totals[index]))
+
+    payments = tuple(map(payment, entry.indexes, entry.amounts))
+    return Payout(number, dated.time, coins(sum(entry.amounts)), books.opened.currency, payments, run, is_new)
+
+
+def _run_id(books: Books) -> str:
+    """Migration gives each copy of a format 1 ledger other hashes, so the first round's duration names that run."""
+    if books.opened.migrated_from != 1:
+        return programme_id(books)
+    first = next(ended for period in books.periods for ended in period.rounds)
+    return _id("run", books.opened.project.absolute, first.seconds)
+
+
+def _id(*parts: object) -> str:
+    """It fits the 35 characters of a bank transfer's reference."""
+    return hashlib.sha256("\n".join(map(str, parts)).encode(errors="backslashreplace")).hexdigest()[:32]

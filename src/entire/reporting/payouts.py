@@ -1,18 +1,30 @@
 """A payout, for finance and for the terminal."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from entire.accounts.payouts import Payout
 from entire.reporting.text import counted, csv_bytes, money
 
-_COLUMNS = ("payout", "date", "payee", "name", "amount", "currency")
+_WITHOUT_IDS = ("payout", "date", "payee", "name", "amount", "currency")
+_COLUMNS = (*_WITHOUT_IDS, "run_id", "payment_id", "paid_to_date")
 
 
-def payout_csv(payout: Payout) -> bytes:
+def payout_csv(payout: Payout, columns: Sequence[str] = _COLUMNS) -> bytes:
     shared = {"payout": payout.number, "date": f"{payout.time:%Y-%m-%d}", "currency": payout.currency}
-    rows = (shared | {"payee": one.payee, "name": one.name, "amount": one.amount} for one in payout.payments)
-    return csv_bytes(rows, _COLUMNS)
+    rows = (
+        shared
+        | {"payee": one.payee, "name": one.name, "amount": one.amount}
+        | {"run_id": payout.run_id, "payment_id": one.id, "paid_to_date": one.paid_to_date}
+        for one in payout.payments
+    )
+    return csv_bytes(rows, columns)
+
+
+def is_list_of(payout: Payout, content: bytes) -> bool:
+    """Also as it was written for a ledger of format 2, or a payout that was cut off then would get a second file."""
+    return any(content == payout_csv(payout, columns) for columns in (_COLUMNS, _WITHOUT_IDS))
 
 
 def payout_line(payout: Payout, file: Path) -> str:
@@ -25,7 +37,7 @@ def payout_line(payout: Payout, file: Path) -> str:
 def payout_document(payout: Payout | None, file: Path) -> dict[str, Any]:
     if payout is None:
         return {"payout": None, "new": False, "payees": 0, "total": 0, "total_exact": "0"} | dict.fromkeys(
-            ("file", "time", "currency")
+            ("file", "time", "currency", "run_id")
         )
     return {
         "payout": payout.number,
@@ -36,4 +48,5 @@ def payout_document(payout: Payout | None, file: Path) -> dict[str, Any]:
         "file": str(file),
         "time": payout.time.isoformat(),
         "currency": payout.currency,
+        "run_id": payout.run_id,
     }

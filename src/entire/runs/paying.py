@@ -8,10 +8,11 @@ from entire.accounts.keeper import Bookkeeper, keeping_books, read_books
 from entire.accounts.payouts import Payout, record_payout, recorded_payout
 from entire.errors import InputError, StorageError
 from entire.home import given_path
-from entire.reporting.payouts import payout_csv
+from entire.reporting.payouts import is_list_of, payout_csv
 from entire.runs.outputs import refresh_outputs
 from entire.store.entries import Entry, PayoutRedirected, PayoutWritten
 from entire.store.folder import (
+    PAYING_LOCK,
     RUN_FILES,
     STATEMENT,
     check_destination,
@@ -24,7 +25,6 @@ from entire.store.folder import (
 )
 from entire.store.migration import migrate_if_old
 
-_PAYING_LOCK = ".paying"
 _OTHER_PAYER_SECONDS = 600
 
 
@@ -33,9 +33,9 @@ def pay(
 ) -> Payout | None:
     """Record a payout of all that is due in the run in `folder`, and write it to `out` as CSV. Held pay is not in it.
 
-    If nothing is due, it writes nothing and returns None. If an earlier call was cut off before its file was written,
-    this one writes that payout and records no other. `payout` is the number of a past one, to write it again.
-    `force` overwrites a file that holds something else.
+    It pays whole coins of the currency, and the rest stays due. If no coin is due, it writes nothing and returns None.
+    If an earlier call was cut off before its file was written, this one writes that payout and records no other.
+    `payout` is the number of a past one, to write it again. `force` overwrites a file that holds something else.
     """
     folder, out = given_path(folder), given_path(out)
     require_run(folder)
@@ -49,7 +49,7 @@ def pay(
             return past
     require_writable(folder, "nothing was paid")
     migrate_if_old(folder)
-    with locked(folder, _OTHER_PAYER_SECONDS, name=_PAYING_LOCK), keeping_books(folder) as keeper:
+    with locked(folder, _OTHER_PAYER_SECONDS, name=PAYING_LOCK), keeping_books(folder) as keeper:
 
         def before_paying() -> None:
             _check(out, None, force=force)
@@ -100,5 +100,5 @@ def _check(out: Path, payout: Payout | None, *, force: bool) -> None:
 
 def _holds(path: Path, payout: Payout) -> bool:
     with suppress(OSError):
-        return path.is_file() and path.read_bytes() == payout_csv(payout)
+        return path.is_file() and is_list_of(payout, path.read_bytes())
     return False

@@ -1,6 +1,7 @@
 """Start a run: sign its first period, and write the ledger's first entries."""
 
 import platform
+import secrets
 from importlib import metadata
 from pathlib import Path
 
@@ -32,6 +33,7 @@ def start(job: Job, offer: Offer, door: Door, out: Path) -> list[str]:
             project=describe_project(config.folder, out),
             versions=versions(),
             secret_mark=create_secret(out) if needs_secret(job, config) else None,
+            nonce=secrets.token_hex(16),
         )
         state = initial_state(signing.weights) | keep_frozen(network, out) | model_plan(network)
         create_ledger(out, [opened, signing.period, signing.signed], state)

@@ -62,7 +62,8 @@ class Opened(Entry):
     """The first entry: what stays the same for the whole programme.
 
     `encoding` is the content of preprocessing.json. `migrated_from` is the format in which the run began; the
-    entries carried over from it have the time at which that file was last written.
+    entries carried over from it have the time at which that file was last written. `nonce` is random, so that no two
+    runs have the same first hash.
     """
 
     kind = "opened"
@@ -75,6 +76,7 @@ class Opened(Entry):
     versions: dict[str, str]
     secret_mark: str | None = None
     migrated_from: int | None = None
+    nonce: str | None = None
 
 
 class Items(Record):
@@ -231,7 +233,7 @@ class RoundEnded(Entry):
 
 
 class Released(Entry):
-    """Held pay that is earned now, or that goes on to wait for a spot check."""
+    """Held pay that is earned now, or that goes on to wait for a spot check. Without a `period`, it is of any."""
 
     kind = "released"
     source: Hold
@@ -239,6 +241,7 @@ class Released(Entry):
     reason: str
     indexes: list[int]
     amounts: list[int]
+    period: int | None = None
 
 
 class Suspended(Entry):
@@ -257,24 +260,41 @@ class SpotChecked(Entry):
     mismatches: dict[int, list[int]] = {}
 
 
+class Sampled(Entry):
+    """A client's sampled work of a period was written out to be checked. It stands for the rounds `through` this."""
+
+    kind = "sampled"
+    index: int
+    period: int
+    through: int
+
+
 class Ruling(Entry):
-    """The operator's decision on all that is held for a client. Nothing else takes money from one."""
+    """The operator's decision on what is held for a client's work in `period`, or else in all periods.
+
+    Nothing else takes money from a client.
+    """
 
     kind = "ruling"
     index: int
     decision: Literal["release", "forfeit"]
     amount: int
     reason: str
+    period: int | None = None
 
 
 class Payout(Entry):
-    """Earned money that was handed to finance. `file` is where its list was to be written."""
+    """Earned money that was handed to finance. `file` is where its list was to be written.
+
+    The list has so many `decimals`, or else the ledger's.
+    """
 
     kind = "payout"
     payout: int
     indexes: list[int]
     amounts: list[int]
     file: str | None = None
+    decimals: int | None = None
 
 
 class PayoutRedirected(Entry):
