@@ -61,6 +61,7 @@ class Books:
     """What a ledger's entries add up to. The same rules check an entry when it is written and when it is read.
 
     `time` and `head` are the latest entry's. A clock that was set back does not take `time` with it.
+    `sampled` has, by client and period, the last round of work that is out to be checked.
     """
 
     opened: entries.Opened
@@ -69,7 +70,8 @@ class Books:
         self.periods: list[Period] = []
         self.members: list[Member] = []
         self.indexes: dict[str, int] = {}
-        self.forfeits: list[int] = []
+        self.rulings: list[entries.Ruling] = []
+        self.sampled: dict[tuple[int, int], int] = {}
         self.payouts: list[DatedPayout] = []
         self.awaited_file: str | None = None  # Of the latest payout, until it is known to be written.
         self.rounds_completed = self.length = 0
@@ -88,6 +90,10 @@ class Books:
     def left(self) -> int:
         """What a further period could spend. Forfeited pay is the operator's, but no longer the programme's."""
         return max(0, self.budget - sum(period.committed for period in self.periods))
+
+    @property
+    def forfeits(self) -> list[int]:
+        return [ruling.index for ruling in self.rulings if ruling.decision == "forfeit"]
 
     @property
     def secret_mark(self) -> str | None:
@@ -136,14 +142,14 @@ class Books:
         _require(entry.clients and 0 <= min(entry.picks) <= max(entry.picks) < len(entry.terms), "names no terms")
         _require(all(0 < one.participation <= 1 and one.price >= 0 for one in entry.terms), "has impossible terms")
         _require(len(entry.shown) in (0, len(entry.clients)), "does not give each client one menu")
-        self.period.signed = entry
+        self.period.signed, number = entry, self.period.number
         for client, pick, examples in zip(entry.clients, entry.picks, entry.examples, strict=True):
             index = self.indexes.setdefault(client, len(self.members))
             if index == len(self.members):
-                self.members.append(Member(client, entry.terms[pick], examples, entry.payees.get(client)))
+                self.members.append(Member(client, entry.terms[pick], examples, entry.payees.get(client), number))
             else:
                 _require(not self.members[index].awaits_ruling, f"signs {client!r}, who waits for a ruling")
-                self.members[index].sign_again(entry.terms[pick], examples)
+                self.members[index].sign_again(entry.terms[pick], examples, number)
 
     @_count.register
     def _resumed(self, entry: entries.Resumed) -> None:
@@ -200,10 +206,13 @@ class Books:
     @_count.register
     def _released(self, entry: entries.Released) -> None:
         for member, amount in self._transfers(entry.indexes, entry.amounts):
-            _require(amount <= member.holds.get(entry.source, 0), f"releases more than is held for {member.client!r}")
+            keys = [key for key in member.holds if key[1] == entry.source and entry.period in (None, key[0])]
+            held = sum(member.holds[key] for key in keys)
+            _require(amount <= held, f"releases more than is held for {member.client!r}")
             _require(not member.suspended, f"releases the pay of {member.client!r} without a ruling")
-            member.holds[entry.source] -= amount
-            member.credit(amount, None if entry.target == "earned" else entry.target)
+            _require(amount == held, f"releases only a part of what is held for {member.client!r}")
+            for key in keys:
+                member.credit(member.holds.pop(key), key[0], None if entry.target == "earned" else entry.target)
 
     @_count.register
     def _suspended(self, entry: entries.Suspended) -> None:
@@ -214,14 +223,22 @@ class Books:
     def _spot_checked(self, entry: entries.SpotChecked) -> None:
         for index, member in zip(entry.indexes, self._distinct(entry.indexes), strict=True):
             member.check = index not in entry.mismatches
+            self.sampled.pop((index, self.period.number), None)
+
+    @_count.register
+    def _sampled(self, entry: entries.Sampled) -> None:
+        self._distinct([entry.index])
+        _require(1 <= entry.period <= self.period.number and entry.through <= self.rounds_completed, "names no work")
+        self.sampled[entry.index, entry.period] = entry.through
 
     @_count.register
     def _ruling(self, entry: entries.Ruling) -> None:
         (member,) = self._distinct([entry.index])
-        _require(entry.amount == member.held, f"decides on {entry.amount}, but {member.held} is held")
+        held = member.held_in(entry.period)
+        _require(entry.amount == held, f"decides on {entry.amount}, but {held} is held")
         member.rule(entry)
-        if entry.decision == "forfeit":
-            self.forfeits.append(entry.index)
+        self.rulings.append(entry)
+        self.sampled.pop((entry.index, entry.period or 0), None)
 
     @_count.register
     def _payout(self, entry: entries.Payout) -> None:

@@ -70,7 +70,8 @@ class Dossier:
             case entries.SpotChecked() if index in entry.indexes:
                 self.events.append(Event(time, f"Spot check: {'mismatch' if index in entry.mismatches else 'match'}"))
             case entries.Ruling() if entry.index == index:
-                self.events.append(Event(time, f"Ruling to {entry.decision}: {entry.reason}", entry.amount))
+                scope = f" for period {entry.period}" if entry.period else ""
+                self.events.append(Event(time, f"Ruling to {entry.decision}{scope}: {entry.reason}", entry.amount))
             case entries.Payout() if index in entry.indexes:
                 self.payouts.append(Event(time, str(entry.payout), entry.amounts[entry.indexes.index(index)]))
 

@@ -10,10 +10,15 @@ from entire.contracts.menu import offers_choice
 from entire.contracts.repricing import Bracket, bracket_of
 from entire.settings.loading import validated
 from entire.settings.resolved import ResolvedConfig
+from entire.settings.schema import ScreeningSection
 
 
 def settings_of(period: Period, folder: Path = Path()) -> ResolvedConfig:
     return validated(ResolvedConfig, period.opened.settings, folder, {})
+
+
+def screening_of(period: Period) -> ScreeningSection:
+    return ScreeningSection.model_validate(period.opened.settings.get("screening", {}))
 
 
 def cost_brackets(books: Books) -> dict[str, Bracket]:

@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Literal
 
+from entire.accounts.histories import screening_of
 from entire.accounts.keeper import Bookkeeper
 from entire.screening.verdict import Verdict
 from entire.settings.schema import ScreeningSection
@@ -15,7 +15,9 @@ class Holds:
 
     def __init__(self, keeper: Bookkeeper, screening: ScreeningSection) -> None:
         self._keeper, self._members = keeper, keeper.books.members
-        self._cleared: Literal["earned", "unchecked"] = "unchecked" if screening.holds_all_pay else "earned"
+        by_period = [*map(screening_of, keeper.books.periods[:-1]), screening]
+        self._awaits_check = {number: one.holds_all_pay for number, one in enumerate(by_period, 1)}
+        self._period = len(by_period)
 
     def of_round(self, delivered: Sequence[int], verdicts: Mapping[int, Verdict]) -> dict[entries.Hold, list[int]]:
         """Whose pay for a round is held, asked before the round is posted."""
@@ -23,7 +25,7 @@ class Holds:
         for index in delivered:
             if index in verdicts and self._members[index].doubt.after(verdicts[index].outcome).holds_pay:
                 held["doubted"].append(index)
-            elif self._cleared == "unchecked":
+            elif self._awaits_check[self._period]:
                 held["unchecked"].append(index)
         return held
 
@@ -31,7 +33,7 @@ class Holds:
         """Release and suspend as the round's verdicts require. Returns who was suspended."""
         members = self._members
         cleared = (index for index in judged if not members[index].doubt.holds_pay)
-        self._release(cleared, "doubted", "later updates passed")
+        self._clear(cleared, "later updates passed")
         suspended = [index for index in judged if members[index].doubt.suspends]
         for index in suspended:
             self._keeper.post(entries.Suspended(index=index, reason=members[index].failures))
@@ -47,9 +49,9 @@ class Holds:
                 self._keeper.post(entries.Suspended(index=index, reason=reason))
         doubted = (index for index, member in enumerate(members) if member.holds)
         cleared = (index for index in doubted if members[index].doubt.releases_at_close)
-        self._release(cleared, "doubted", "the period closed")
+        self._clear(cleared, "the period closed")
         if checked:
-            self._release(checked.indexes, "unchecked", "a spot check matched")
+            self._release(checked.indexes, self._period, "unchecked", "a spot check matched")
 
     def _unruled(self, checked: entries.SpotChecked) -> entries.SpotChecked:
         """Work that a ruling has covered is settled."""
@@ -59,11 +61,24 @@ class Holds:
         mismatches = {index: checked.mismatches[index] for index in indexes if index in checked.mismatches}
         return entries.SpotChecked(indexes=indexes, mismatches=mismatches)
 
-    def _release(self, indexes: Iterable[int], source: entries.Hold, reason: str) -> None:
+    def _clear(self, indexes: Iterable[int], reason: str) -> None:
+        """Doubt is the client's, whatever the period. What its pay then waits for is each period's own rule."""
+        holding = [index for index in indexes if self._members[index].holds]
+        for period in self._awaits_check:
+            self._release(holding, period, "doubted", reason)
+
+    def _release(self, indexes: Iterable[int], period: int, source: entries.Hold, reason: str) -> None:
         members = self._members
-        free = [index for index in indexes if members[index].holds.get(source) and not members[index].suspended]
+        free = [index for index in indexes if (period, source) in members[index].holds and not members[index].suspended]
         if free:
-            target = self._cleared if source == "doubted" else "earned"
-            amounts = [members[index].holds[source] for index in free]
-            released = entries.Released(source=source, target=target, reason=reason, indexes=free, amounts=amounts)
-            self._keeper.post(released)
+            waits = source == "doubted" and self._awaits_check[period]
+            self._keeper.post(
+                entries.Released(
+                    source=source,
+                    target="unchecked" if waits else "earned",
+                    reason=reason,
+                    indexes=free,
+                    amounts=[members[index].holds[period, source] for index in free],
+                    period=period,
+                )
+            )

@@ -17,14 +17,16 @@ class Member:
     """A client that has signed, with its latest terms, its work, and its money in minor units.
 
     Pay for its work is `earned`, held or `forfeited`. `paid` is the part of `earned` that was paid out.
-    `fault` is why its last failed update failed, and `check` how its last spot check came out. Its last ruling
-    covers its first `ruled_after` updates.
+    `holds` has the held pay by the period of the work, and `period` is the last for which it signed.
+    `fault` is why its last failed update failed, and `check` how its last spot check came out. `rulings` has those
+    that began its record and its sample anew, the last of them after `ruled_after` updates.
     """
 
     client: str
     terms: Terms
     examples: int
     payee: Payee | None = None
+    period: int = 1
     invited: int = 0
     delivered: int = 0
     rejected: int = 0
@@ -32,7 +34,7 @@ class Member:
     period_invited: int = 0
     period_delivered: int = 0
     earned: int = 0
-    holds: dict[Hold, int] = field(default_factory=dict)
+    holds: dict[tuple[int, Hold], int] = field(default_factory=dict)
     forfeited: int = 0
     paid: int = 0
     left: bool = False
@@ -52,6 +54,15 @@ class Member:
     def held(self) -> int:
         return sum(self.holds.values()) if self.holds else 0
 
+    def held_in(self, period: int | None) -> int:
+        """In all periods, for None."""
+        return sum(amount for (number, _), amount in self.holds.items() if period in (None, number))
+
+    @property
+    def open_periods(self) -> list[int]:
+        """Those on which a ruling is still to be made."""
+        return sorted({period for period, _ in self.holds} | ({self.period} if self.awaits_ruling else set()))
+
     @property
     def status(self) -> Status:
         return "suspended" if self.suspended else "left" if self.left else "active"
@@ -61,7 +72,7 @@ class Member:
         """Why its pay is held, if any is."""
         if not self.held:
             return None
-        if self.suspended or self.holds.get("doubted"):
+        if self.suspended or any(hold == "doubted" for _, hold in self.holds):
             return (self.suspended or self.failures) + (", but its spot check matched" if self.check else "")
         return "it waits for a spot check"
 
@@ -97,7 +108,7 @@ class Member:
         self.delivered += 1
         self.period_delivered += 1
         self.misses_in_a_row = 0
-        self.credit(pay, hold)
+        self.credit(pay, self.period, hold)
 
     def note_verdict(self, round_number: int, outcome: Outcome, fault: str | None) -> None:
         self.doubt, self.verdict, self.judged = self.doubt.after(outcome, fault), outcome, round_number
@@ -110,23 +121,25 @@ class Member:
         self.rejected += rejected
         self.misses_in_a_row += 1
 
-    def credit(self, amount: int, hold: Hold | None) -> None:
+    def credit(self, amount: int, period: int, hold: Hold | None) -> None:
         if hold is None:
             self.earned += amount
-        else:
-            self.holds[hold] = self.holds.get(hold, 0) + amount
+        elif amount:
+            self.holds[period, hold] = self.holds.get((period, hold), 0) + amount
 
     def suspend(self, reason: str) -> None:
         self.suspended, self.awaits_ruling = "; ".join(filter(None, [self.suspended, reason])), True
 
     def rule(self, ruling: Ruling) -> None:
-        """A release lifts a suspension. After a forfeit, the client is suspended to the end of the period."""
-        self.holds, self.awaits_ruling, self.doubt = {}, False, _NO_DOUBT
-        self.rulings += (ruling,)
-        self.ruled_after = self.delivered
+        """A release of its latest work lifts a suspension. After a forfeit, it is suspended to the period's end."""
+        self.holds = {key: amount for key, amount in self.holds.items() if ruling.period not in (None, key[0])}
+        if is_on_latest := ruling.period in (None, self.period):
+            self.awaits_ruling, self.doubt = False, _NO_DOUBT
+            self.rulings += (ruling,)
+            self.ruled_after = self.delivered
         if ruling.decision == "release":
             self.earned += ruling.amount
-            self.suspended = None
+            self.suspended = None if is_on_latest else self.suspended
         else:
             self.forfeited += ruling.amount
             self.suspended = self.suspended or "its held pay was forfeited"
@@ -137,6 +150,6 @@ class Member:
         if not self.awaits_ruling:
             self.suspended = None
 
-    def sign_again(self, terms: Terms, examples: int) -> None:
-        self.terms, self.examples, self.left = terms, examples, False
+    def sign_again(self, terms: Terms, examples: int, period: int) -> None:
+        self.terms, self.examples, self.period, self.left = terms, examples, period, False
         self.misses_in_a_row = 0

@@ -1,32 +1,57 @@
-"""A client's sampled work, read from a run's folder."""
+"""Write a client's sampled work out of a run's folder, and note what the check of it will cover."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
 from entire.accounts.books import Books
-from entire.accounts.histories import settings_of
+from entire.accounts.histories import screening_of, settings_of
+from entire.accounts.keeper import keeping_books
 from entire.accounts.rulings import find_client
 from entire.errors import InputError
 from entire.screening.sample_file import Heading, SampleFile
 from entire.screening.samples import kept_samples, period_prefix
 from entire.settings.table_task import TableTask
+from entire.store.entries import Sampled
+from entire.store.folder import check_destination, require_writable, write_whole
 from entire.store.ledger import Ledger, reading
+from entire.store.migration import migrate_if_old
 from entire.store.model_files import FrozenNote
 
 
-def sampled_work(folder: Path, client: str, number: int | None = None) -> SampleFile:
-    """Of the period with this `number`, or else of the latest in which any of the client's work was kept."""
+def write_sampled_work(
+    folder: Path, client: str, number: int | None, out: Path, *, force: bool, on_wait: Callable[[int], None]
+) -> tuple[SampleFile, int]:
+    """Returns it with its period. `on_wait` is told the round that may hold up the note in the ledger."""
+    work, sampled, books = _sampled_work(folder, client, number)
+    check_destination(out, force=force)
+    if awaits_ruling := sampled.period in books.members[sampled.index].open_periods:
+        require_writable(folder, "the ledger cannot note which work is checked")
+        migrate_if_old(folder)
+    write_whole(out, work.to_bytes())
+    if awaits_ruling:
+        if books.open_round:
+            on_wait(books.open_round.round)
+        with keeping_books(folder) as keeper, keeper.transaction():
+            keeper.post(sampled)
+    return work, sampled.period
+
+
+def _sampled_work(folder: Path, client: str, number: int | None) -> tuple[SampleFile, Sampled, Books]:
+    """Of the period with this `number`; or else of the latest that awaits a ruling, or of the latest at all."""
     with reading(folder) as ledger:
         books = Books().read(ledger.unread())
-        if not (isinstance(ledger, Ledger) and any(settings_of(one).screening.spot_checks for one in books.periods)):
+        if not (isinstance(ledger, Ledger) and any(screening_of(one).spot_checks for one in books.periods)):
             raise InputError(
                 f"The run in {folder} kept no work to check. Set screening.spot_checks before a period starts, so "
                 "that clients commit to their examples when they sign."
             )
         index, state = find_client(books, client), ledger.state
         kept = [one for one in books.periods if state.get(f"{period_prefix(one.number)}{index}") is not None]
-        if not books.members[index].delivered:
+        member = books.members[index]
+        kept.sort(key=lambda one: one.number in member.open_periods)
+        if not member.delivered:
             raise InputError(f"{client!r} has delivered no update, so there is no work to check and no pay for any.")
         if (period := next((one for one in reversed(kept) if number in (None, one.number)), None)) is None:
             have = ", ".join(str(one.number) for one in kept) or "none"
@@ -38,7 +63,6 @@ def sampled_work(folder: Path, client: str, number: int | None = None) -> Sample
         samples = list(kept_samples(state, index, buffers, period.number))
         frozen = {name: np.asarray(state.get(f"model/frozen/{name}")) for name in state.names("model/frozen/")}
         note = FrozenNote.of(state)
-    member = books.members[index]
     assert period.signed
     encoding = books.opened.encoding
     heading = Heading(
@@ -53,4 +77,5 @@ def sampled_work(folder: Path, client: str, number: int | None = None) -> Sample
         samples=len(samples),
         table=TableTask.of(config, encoding) if encoding and "features" in encoding else None,
     )
-    return SampleFile(heading, samples, frozen)
+    sampled = Sampled(index=index, period=period.number, through=books.rounds_completed)
+    return SampleFile(heading, samples, frozen), sampled, books

@@ -10,9 +10,9 @@ from typer import Argument, Option
 
 from entire.accounts import rulings
 from entire.accounts.keeper import read_books
-from entire.accounts.spot_checks import sampled_work
+from entire.accounts.spot_checks import write_sampled_work
 from entire.cli.options import Force, Json, RunFolder
-from entire.cli.terminal import complain, save, show, show_json, warn
+from entire.cli.terminal import complain, show, show_json, warn
 from entire.contracts.money import amount
 from entire.errors import InputError
 from entire.reporting.payouts import payout_document, payout_line
@@ -35,7 +35,7 @@ def pay(
     if as_json:
         show_json(payout_document(made, out))
     else:
-        show(payout_line(made, out) if made else "Nothing is due, so no payout was recorded and no file written.")
+        show(payout_line(made, out) if made else "Nothing is due in whole coins, so nothing was recorded or written.")
     if made and not made.is_new and payout is None:
         warn(["An earlier call was cut off after it had recorded this payout. Call again for what fell due since."])
 
@@ -79,16 +79,19 @@ def spot_check(
     folder: RunFolder,
     client: Client,
     out: Annotated[Path, Option(metavar="FILE", help="Where to write the work.")],
-    period: Annotated[int | None, Option(min=1, help="The period; by default, the latest with such work.")] = None,
+    period: Annotated[int | None, Option(min=1, help="The period; by default, the latest with pay held.")] = None,
     force: Force = False,
 ) -> None:
     """Write a client's sampled work to a file. Repeat it with entire.replay where its data is."""
-    work = sampled_work(folder, client, period)
-    save(out, work.to_bytes(), force=force)
+    work, period = write_sampled_work(folder, client, period, out, force=force, on_wait=_tell_of_waiting)
     show(
-        f"It holds {counted(len(work.samples), 'update')} of {client}. Where that client's examples are, run "
-        f"entire.replay({str(out)!r}, model, dataset). Then decide with `entire rule`."
+        f"{out} holds {counted(len(work.samples), 'update')} of {client} from period {period}. Where that client's "
+        f"examples are, run entire.replay({str(out)!r}, model, dataset). Then decide with `entire rule`."
     )
+
+
+def _tell_of_waiting(number: int) -> None:
+    complain(f"Round {number} is open. If the run is live, this command may have to wait for that round's end.")
 
 
 def rule(
@@ -97,29 +100,35 @@ def rule(
     release: Annotated[bool, Option("--release", help="The client earns what is held, and is not suspended.")] = False,
     forfeit: Annotated[bool, Option("--forfeit", help="The client loses what is held, and is suspended.")] = False,
     reason: Annotated[str | None, Option(help="Why, for the ledger. A forfeit needs one.")] = None,
+    period: Annotated[int | None, Option(min=1, help="The period; by default, the one that was spot-checked.")] = None,
     as_json: Json = False,
 ) -> None:
     """Decide on a client's held pay. A ruling is final."""
     if release == forfeit:
         raise InputError("Give one of --release and --forfeit.")
+    decision: rulings.Decision = "release" if release else "forfeit"
     if reason is None:
         reason = "released by the operator" if release else ""
-
-    def on_wait(number: int) -> None:
-        complain(f"Round {number} is open. If the run is live, the ruling may have to wait for that round's end.")
-
     try:
-        ruling, books = rulings.rule(folder, client, "release" if release else "forfeit", reason, on_wait)
+        ruling, books = rulings.rule(folder, client, decision, reason, _tell_of_waiting, period)
     except InputError:
         _bring_files_up_to_date(folder)  # So repeating a ruling that was killed halfway finishes it.
         raise
     member, decided = books.members[ruling.index], amount(ruling.amount, books.opened.decimals)
     if as_json:
-        document = {"client": member.client, "decision": ruling.decision, "reason": ruling.reason}
+        document = {
+            "client": member.client,
+            "decision": ruling.decision,
+            "reason": ruling.reason,
+            "period": ruling.period,
+        }
         show_json(document | {"amount": decided, "amount_exact": f"{decided:f}", "status": member.status})
     else:
         outcome = "earns" if release else "forfeits"
-        show(f"{client} {outcome} the {money(decided, books.opened.currency)} that was held, and is {member.status}.")
+        held = "that was held" + (f" for period {ruling.period}" if ruling.period else "")
+        show(f"{client} {outcome} the {money(decided, books.opened.currency)} {held}, and is {member.status}.")
+        if rest := amount(member.held, books.opened.decimals):
+            show(f"{money(rest, books.opened.currency)} stays held for other periods.")
     if books.opened.origin == "flower" and books.period.closed:
         complain("The run is over, so its nodes have not been told. Start the app again to send their totals.")
     _bring_files_up_to_date(folder)
@@ -129,5 +138,5 @@ def _bring_files_up_to_date(folder: Path) -> None:
     from entire.runs.outputs import refresh_outputs
 
     books = read_books(folder)
-    if any(member.rulings for member in books.members):
+    if books.rulings:
         refresh_outputs(folder, books, "The ruling is in the ledger")

@@ -32,7 +32,8 @@ def carry_over(config: ResolvedConfig, books: Books, state: StoredState, layout:
 
 
 def _drop_settled_samples(books: Books, state: StoredState) -> None:
-    """Sampled work stays for as long as its client has pay held, or waits for a ruling."""
-    waiting = {str(index) for index, member in enumerate(books.members) if member.held or member.awaits_ruling}
-    for prefix in (period_prefix(period.number) for period in books.periods[:-1]):
-        state.delete([prefix + name for name in state.names(prefix) if name.partition("/")[0] not in waiting])
+    """A period's sampled work stays for as long as its client has pay held for it, or waits for a ruling on it."""
+    waiting = {(str(index), number) for index, member in enumerate(books.members) for number in member.open_periods}
+    for number in range(1, books.period.number):
+        prefix = period_prefix(number)
+        state.delete([prefix + name for name in state.names(prefix) if (name.split("/")[0], number) not in waiting])

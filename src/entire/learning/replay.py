@@ -11,8 +11,8 @@ import torch
 from torch import nn
 
 from entire.arrays import Array
-from entire.data.commitments import commitment
 from entire.data.examples import AnyDataset, Collate, packed, prepared, size
+from entire.data.signed_rows import signed_part
 from entire.errors import InputError
 from entire.home import given_path
 from entire.learning.local import OwnLoop, PlainTrainer, Trainer, Turn
@@ -79,16 +79,16 @@ def replay(
 
     `model` is any instance of the run's architecture, and is left as it is. Large frozen weights must be the
     run's. `loss`, `local_train` and `collate` are those that the client agreed to use: take them from the agreement,
-    not from the client.
+    not from the client. Examples that were added since sign-up are left out.
     If the client trained on a table, give that file as `table` in place of all those.
     """
     work = SampleFile.read(given_path(file))
-    heading = work.heading
-    if table is not None and heading.table:
+    heading, path = work.heading, None if table is None else given_path(table)
+    if path and heading.table:
         from entire.learning.table_job import TableJob  # It loads pandas.
 
         job = TableJob(heading.table)
-        model, dataset, loss = model or job.model(), job.examples(given_path(table)).train, job.loss
+        model, dataset, loss = model or job.model(), job.examples(path).train, job.loss
     if model is None or dataset is None:
         raise InputError("Give the model and the client's dataset; or, if the run was on tables, table=FILE alone.")
     network = Network(model, device_named(str(device)))
@@ -101,8 +101,13 @@ def replay(
         raise InputError(f"The model has other tensors than the one that {heading.client!r} trained. Use the run's.")
     if heading.frozen_digest and network.frozen.digest() != heading.frozen_digest:
         raise InputError(f"The model has other frozen weights than {heading.client!r} trained with. Load the run's.")
-    if commitment(dataset) != heading.commitment:
-        return Finding(False, f"these are not the examples, in their order, that {heading.client!r} committed to.")
+    if (signed := signed_part(dataset, heading.commitment, heading.examples, path)) is None:
+        return Finding(
+            False,
+            f"these are not the examples, in their order, that {heading.client!r} committed to. If some were changed "
+            "or removed since it signed, repeat the check on a copy from that time.",
+        )
+    dataset, added = signed, size(dataset) - size(signed)
     if size(dataset) < heading.examples:
         return Finding(
             False, f"{heading.client!r} signed with {heading.examples:,} examples, and has {size(dataset):,}."
@@ -117,8 +122,9 @@ def replay(
     if not worst.match:
         caution = _OTHER_DRAWS.format(network.device) if _draws_at_random(trainer, dataset, heading.local) else ""
         return Finding(False, f"the update of round {worst.round} lies {figures}.{caution}", repeats)
+    basis = f" on the {size(dataset):,} examples of sign-up, without {added:,} others" if added else ""
     return Finding(
-        True, f"the updates of {len(repeats)} sampled rounds were repeated. The worst lies {figures}.", repeats
+        True, f"the updates of {len(repeats)} sampled rounds were repeated{basis}. The worst lies {figures}.", repeats
     )
 
 

@@ -86,8 +86,12 @@ def _scores_chart(index: int, name: str, judged: list[_Judged]) -> Chart:
 
 def _rulings(books: Books, statement: Statement) -> list[Sheet]:
     rows = [
-        [payee(account), ruling.decision, ruling.reason, money(amount(ruling.amount, books.opened.decimals))]
-        for member, account in zip(books.members, statement.clients, strict=True)
-        for ruling in member.rulings
+        [
+            payee(statement.clients[ruling.index]),
+            ruling.decision + (f" for period {ruling.period}" if ruling.period else ""),
+            ruling.reason,
+            money(amount(ruling.amount, books.opened.decimals)),
+        ]
+        for ruling in books.rulings
     ]
     return [Sheet("Rulings", ["client", "decision", "reason", "amount"], rows, text_columns=3)] if rows else []
