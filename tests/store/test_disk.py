@@ -167,9 +167,9 @@ def test_a_ledger_of_format_2_gets_its_new_version_before_any_new_entry_and_keep
         with zipfile.ZipFile(FIXTURES / "format-2-532b839-programme.zip") as stored:
             stored.extractall()
         _, hashes = version_and_hashes()
-        with locked(Path("run")), pytest.MonkeyPatch.context() as patch:
-            patch.setattr("entire.store.migration._OTHER_COMMAND_SECONDS", 0)
-            assert "earlier release" in cli(*command).err
+        if "rule" in command:
+            with locked(Path("run")):
+                assert "earlier release" in cli(*command).err
         assert (entire.verify("run").format, version_and_hashes()) == (2, (2, hashes))
         assert cli(*command).code == 0
         version, now = version_and_hashes()

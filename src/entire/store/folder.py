@@ -32,7 +32,7 @@ REPORT_FILES = (REPORT, "figures/*.svg", f"figures/{PARTIAL}")
 ALL_OF_A_RUN = (
     *(LEDGER, f"{LEDGER}-*", WITNESS, LOCK, PAYING_LOCK, PARTIAL),
     *(*RUN_FILES, *REPORT_FILES, FROZEN, PREPROCESSING),
-    *(PUBLIC_KEY, SECRET, SIGNING_KEY),
+    *(PUBLIC_KEY, SECRET, SIGNING_KEY, f"private/{PARTIAL}"),
 )
 
 _held: dict[Path, int] = {}  # The locks that this process holds, each with its thread.
