@@ -1,4 +1,4 @@
-"""Start a run: sign its first period, and write the ledger's first entries."""
+"""Start a run: write the ledger's first entries, once its first period is signed."""
 
 import platform
 import secrets
@@ -6,22 +6,21 @@ from importlib import metadata
 from pathlib import Path
 
 from entire.aggregation.global_model import initial_state
-from entire.federation.fleet import Offer
 from entire.runs.checking import needs_secret
 from entire.runs.frozen import keep_frozen
 from entire.runs.job import Door, Job
 from entire.runs.model_plan import model_plan
 from entire.runs.project import describe_project
-from entire.runs.signing import sign_period
+from entire.runs.signing import Signing
 from entire.store import entries
 from entire.store.folder import locked, refuse_if_used
 from entire.store.ledger import create_ledger
 from entire.store.secret import create_secret
 
 
-def start(job: Job, offer: Offer, door: Door, out: Path) -> list[str]:
-    """Nothing is written until sign-up has succeeded. Returns the run's warnings."""
-    config, network, signing = job.config, job.network, sign_period(job, offer, door, out)
+def start(job: Job, signing: Signing, door: Door, out: Path) -> list[str]:
+    """Returns the run's warnings."""
+    config, network = job.config, job.network
     with locked(out):
         refuse_if_used(out)
         opened = entries.Opened(
