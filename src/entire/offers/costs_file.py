@@ -34,7 +34,7 @@ _AMOUNT_WITH_A_UNIT = re.compile(r"([^\d\s]{2,3}\s+|[^\d\s]{2,3}\.|[^\w\s#]\s*)\
 
 def read_costs(path: Path, column: str | None, options: TableOptions) -> tuple[str, Array]:
     """The column's name and its costs."""
-    table = read_rows(path, options)
+    table = read_rows(path, options, of_money=True)
     remedy = "Correct it, or remove the row"
     if column:
         column = table.column(column, "--column")

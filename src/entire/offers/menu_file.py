@@ -76,7 +76,7 @@ class MenuFile:
 
 
 def read_menu(path: Path, options: TableOptions, config: Config) -> MenuFile:
-    table = read_table(path, options)
+    table = read_table(path, options, of_money=True)
     found = {meaning: table.find(names) for meaning, names in HEADERS.items()}
     level_column, levels = _required(table, *HEADERS["level"])
     total_column, totals = _required(table, *HEADERS["total"])

@@ -16,7 +16,7 @@ _ROUNDED = 1e-3  # A level is often typed with four digits.
 
 
 def read_terms(path: Path, config: Config) -> dict[str, Deal]:
-    table = read_table(path, config.contracts.menu_format.options("contracts.menu_format."))
+    table = read_table(path, config.contracts.menu_format.options("contracts.menu_format."), of_money=True)
     client = table.find((*CLIENT_HEADERS, "name", "site", "hospital"))
     if client is None:
         raise InputError(f"{path} has no column named client; its columns are {table.columns}. Rename one.")

@@ -1,137 +1,113 @@
-"""Rows that sum up the others, such as a total or a mean, and would pass for a bid, an item or an example.
+"""Rows that sum up the others, and would pass for a bid, an item or an example.
 
-A label proves nothing, since a bidder may be called Max. Nor does arithmetic, since 30 may be bid beside 10 and 20.
-So the less a row's text says, the less likely by chance its numbers must be. There are four rules, from a row that
-is labelled as a statistic to one that only its numbers give away. Each yields rows, with the reason and the remedy.
+A name proves nothing, since a bidder may be called Average. Nor does arithmetic, since 100 may be bid beside 12, 18, 25
+and 45. So the rule asks for both: a row is refused if it is named as a statistic and holds it. No name means a total.
 """
 
+import functools
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from entire.arrays import Array
 from entire.errors import InputError
-from entire.tables.figures import Figure, Rows
-from entire.tables.row_names import FOOTER_ROWS, Label, ends
-from entire.tables.statistics import COUNT, DEVIATION, MEAN, STATISTICS, SUM, USUAL, Statistic
-from entire.tables.survey import Survey
+from entire.tables.numbers import LARGEST_CELL
 from entire.tables.table import Table
 
-_RENAME = "Remove the row, or rename it if it is not one"
-_NUMBER = "Remove it. If it is not one, name the rows in a series in the first column, such as site-1, site-2"
+_WORDS = {
+    "sum": r"(?:grand ?|sub-?)?(?:totals?|sums?)|overall|all|(?:zwischen|end)?summe|(?:ins)?gesamt[a-z]*|somme|totaux|"
+    r"suma|soma|somma|summa|totale|totaal|totalt|razem|celkem|toplam|итого|всего|合計|合计|総計|总计|小計|小计|합계",
+    "mean": r"mean|average|avg|mittelwert|durchschnitt[a-z]*|moyenne|m[eé]dia|promedio|gemiddelde|среднее|平均|평균",
+    "median": r"m[eé]dian[ae]?",
+    "count": r"count|number of|anzahl",
+    # These are only set aside, since a bidder called Max may well be the dearest.
+    "": r"min|max|minimum|maximum|lowest|highest|sd|std|stdev|deviation",
+}
+_COMPUTED: dict[str, Callable[[Array], Any]] = {"sum": np.sum, "mean": np.mean, "median": np.median, "count": len}
+_TRIED = 10  # Names, and rows of one name, at either end. It bounds the work on a long table.
+_COLUMNS_COMPARED = 8
 
 
 def refuse_summaries(table: Table, amounts: Mapping[str, Array] | None = None) -> None:
-    """Refuse a row that sums up others. With `amounts`, the numbers of those columns alone decide."""
-    survey = Survey(table, amounts)
-    for rule in (_labelled, _nameless, _oddly_named, _unmarked):
-        for row, complaint in rule(survey):
-            cells = ", ".join(cell[:30] for cell in table.row(row)[:6] if cell)
-            place = f"{table.path}, row {table.row_number(row)} ({cells!r})"
-            raise InputError(f"{place}, looks like a summary: {complaint}.")
+    """With `amounts`, the numbers of those columns alone decide."""
+    codes, names = pd.factorize(_telling_names(table))
+    marked = codes >= 0
+    footer = int(np.flatnonzero(~marked).max(initial=-1)) + 1
+    for code, name in _ends(list(enumerate(names))):
+        meant = (key for key, words in _WORDS.items() if re.search(_among_others(words), name or "sum", re.I))
+        statistic = next(meant, "")
+        bearers = _ends(np.flatnonzero(codes == code).tolist()) if statistic else []
+        holds = functools.partial(_holds, table, amounts, name, statistic)
+        # A name that ordinary rows bear too is a client or a category, though a total may still follow them.
+        if not all(holds(row, _parts(row, marked, footer, in_groups=statistic == "sum")) for row in bearers):
+            totals = [row for row in bearers if statistic == "sum" and row >= footer]
+            bearers = [row for row in totals if holds(row, [slice(row), slice(footer)])]
+        if bearers:
+            cells = ", ".join(cell[:30] for cell in table.row(bearers[0])[:6] if cell)
+            cause, remedy = (f"is named {name[:60]!r}", "rename") if name else ("has no name", "name")
+            raise InputError(
+                f"{table.path}, row {table.row_number(bearers[0])} ({cells!r}), looks like a summary: it {cause}, and "
+                f"holds the {statistic} of other rows. Remove it, or {remedy} it if it is not one."
+            )
 
 
-def _labelled(survey: Survey) -> Iterator[tuple[int, str]]:
-    """Rows that hold what their label announces. A label that ordinary rows bear too is a name or a category."""
-    for label in survey.labels:
-        tried = ends(label.rows, survey.tries)
-        for statistic in label.statistics:
-            rows = [row for row in tried if _is_as_labelled(survey, row, label, statistic)]
-            if len(rows) < (len(tried) // 2 + 1 if statistic is SUM else len(tried)):
-                rows = [row for row in tried if _towers(survey, row, statistic, survey.labelled, lone=len(tried) == 1)]
-            if rows:
-                yield rows[0], f"{label.text[:60]!r} labels the {statistic.name} of other rows. {_RENAME}"
+def _ends(items: list[Any]) -> list[Any]:
+    return items[:_TRIED] + items[_TRIED:][-_TRIED:]
 
 
-def _nameless(survey: Survey) -> Iterator[tuple[int, str]]:
-    """Rows that lack a name where the others have one, if each of them holds a statistic."""
-    marked, held = survey.labelled | survey.nameless, {}
-    for row in ends(np.flatnonzero(survey.nameless).tolist(), survey.tries):
-        # Amid the other rows, a value that one of them shares is more likely a tie than their minimum or median.
-        statistics = (SUM,) if survey.is_tied(row) and not survey.is_at_an_end(row, marked) else USUAL
-        held[row] = next((each for each in statistics if _holds(survey, row, each, marked)), None)
-    for row, statistic in held.items():
-        if statistic and (all(held.values()) or _towers(survey, row, SUM, marked, lone=False)):
-            yield row, f"it has no name, and holds the {statistic.name} of {survey.others(row)}. Remove it, or name it"
+def _among_others(words: str) -> str:
+    return f"(?:^|[^a-z])(?:{words})(?:$|[^a-z])"
 
 
-def _oddly_named(survey: Survey) -> Iterator[tuple[int, str]]:
-    """Rows whose name breaks a series such as A, B, C, with a sum, or a mean or deviation to three digits."""
-    if survey.is_long or survey.series is None:
-        return
-    odd = ~survey.series
-    for row in ends(np.flatnonzero(odd & ~survey.labelled & ~survey.nameless).tolist(), survey.tries):
-        figures = survey.figures(row)
-        for rows in itertools.chain(survey.wholes(row, odd), survey.groups(row, odd)):
-            held = [SUM] if _most(rows.finely_add_up_to(each, terms=2) for each in figures) else []
-            for statistic in (MEAN, DEVIATION) if rows.size >= 3 and not any(map(rows.sharing, figures)) else ():
-                if _most(each.is_precise and each.decimals > 0 and rows.give(statistic, each) for each in figures):
-                    held.append(statistic)
-            if held:
-                yield row, f"it holds the {held[0].name} of other rows. Remove it, or name it as they are named"
+def _telling_names(table: Table) -> Array:
+    """For each row, its first text that names a statistic; or "" if it lacks its name; or else None."""
+    names = np.full(len(table), None, dtype=object)
+    for cells in table.words():
+        found = cells[cells.str.contains(_among_others("|".join(_WORDS.values())), case=False)]
+        found = found[pd.isna(names[found.index])]
+        names[found.index] = found.to_numpy(object)
+    names[table.names().isin(["", "-"]).to_numpy(bool) & pd.isna(names)] = ""
+    return names
 
 
-def _unmarked(survey: Survey) -> Iterator[tuple[int, str]]:
-    """Rows at either end, alone or together, or a total anywhere: one beyond chance, and each a statistic."""
-    size = survey.size
-    counts = range(1, min(FOOTER_ROWS, size - 4) + 1)
-    blocks = [list(block) for count in counts for block in (range(size - count, size), range(count))]
-    for block in [*blocks, *survey.largest()]:
-        rows = survey.without(block)
-        for row in block:
-            statistic = _beyond_chance(rows, survey.figures(row))
-            if not statistic or (survey.series is not None and survey.series[row]):
-                continue
-            if all(any(rows.give_most(each, survey.figures(other)) for each in STATISTICS) for other in block):
-                yield row, f"it holds the {statistic.name} of {survey.others(row)}. {_NUMBER}"
+def _parts(row: int, marked: Array, footer: int, *, in_groups: bool) -> list[Array | slice]:
+    """What it may sum up: the ordinary rows, with or without a bidder called Max; or its group."""
+    parts: list[Array | slice] = [~marked, np.arange(len(marked)) != row]
+    if row >= footer:
+        parts += [slice(row), slice(footer)]
+    if in_groups:
+        parts.append(slice(np.flatnonzero(marked[:row]).max(initial=-1) + 1, row))
+    return parts
 
 
-def _is_as_labelled(survey: Survey, row: int, label: Label, statistic: Statistic) -> bool:
-    if label.among_categories and statistic not in (SUM, COUNT) and not survey.is_at_an_end(row, survey.labelled):
-        # One `high` among `low` and `average` may well be the oldest patient's.
-        wholes = itertools.chain(survey.wholes(row, survey.labelled), survey.groups(row, survey.labelled))
-        if len(label.rows) == 1 and all(rows.telling(statistic, survey.figures(row)) < 2 for rows in wholes):
-            return False
-    return _holds(survey, row, statistic, survey.labelled)
-
-
-def _holds(survey: Survey, row: int, statistic: Statistic, marked: Array) -> bool:
-    """Whether it holds the statistic of the whole table, or of its group where each group has its own."""
-    figures = survey.figures(row)
-    fewest = 1 if statistic is SUM else 2 if survey.is_at_an_end(row, marked) else 3
-    if any(rows.size >= fewest and rows.give_most(statistic, figures) for rows in survey.wholes(row, marked)):
-        return True
-    if statistic is SUM or any(statistic in label.statistics and label.rows != [row] for label in survey.labels):
-        return any(rows.size > 1 and rows.give_most(statistic, figures) for rows in survey.groups(row, marked))
-    return False
-
-
-def _towers(survey: Survey, row: int, statistic: Statistic, marked: Array, *, lone: bool) -> bool:
-    """Whether one cell is enough: a sum or a count far outside its column, even a total that is out of date."""
-    pairs = itertools.product(survey.wholes(row, marked), survey.figures(row)) if statistic in (SUM, COUNT) else ()
-    if statistic is COUNT:
-        return any(rows.size >= 5 and rows.give(COUNT, each) and rows.stand_apart_from(each) for rows, each in pairs)
-    may_be_stale = lone and survey.is_at_an_end(row, marked)
+def _holds(
+    table: Table, amounts: Mapping[str, Array] | None, name: str, statistic: str, row: int, parts: list[Array | slice]
+) -> bool:
+    """Whether most of the row's numbers are the statistic of one of the `parts`. For a named total, half will do."""
+    columns = amounts.values() if amounts else map(table.any_numbers, filter(table.is_numeric, table.columns))
+    telling = (each for each in columns if 0 < abs(each[row]) <= LARGEST_CELL and np.nanmin(each) < np.nanmax(each))
+    compared = list(itertools.islice(telling, _COLUMNS_COMPARED))
+    may_be_stale = bool(re.fullmatch(rf"(?:{_WORDS['sum']})\W*", name, re.I))
+    needed = len(compared) // 2 + 1 if not name or statistic != "sum" else max(1, (len(compared) + 1) // 2)
     return any(
-        rows.add_up_to(each, terms=3 if lone else 5) or (may_be_stale and rows.nearly_add_up_to(each))
-        for rows, each in pairs
+        sum(_equals(each[row], statistic, each[part], may_be_stale=may_be_stale) for each in compared) >= needed
+        for part in parts
     )
 
 
-def _beyond_chance(rows: Rows, figures: list[Figure]) -> Statistic | None:
-    if _most(rows.finely_add_up_to(figure, terms=4) for figure in figures):
-        return SUM
-    if len(figures) < 2 or rows.size < 5:
-        return None
-    if all(rows.give(COUNT, figure) for figure in figures):
-        unlikely = rows.size >= 20 and not any(map(rows.run_on_to, figures))
-        return COUNT if unlikely or (rows.size >= 8 and any(map(rows.stand_apart_from, figures))) else None
-    if all(rows.give(MEAN, figure) for figure in figures):
-        return MEAN if sum(each.is_precise and not rows.sharing(each) for each in figures) >= 2 else None
-    return None
-
-
-def _most(votes: Iterable[bool]) -> bool:
-    cast = list(votes)
-    return 2 * sum(cast) > len(cast)
+def _equals(value: float, statistic: str, others: Array, *, may_be_stale: bool) -> bool:
+    others = others[np.abs(others) <= LARGEST_CELL]
+    terms = np.count_nonzero(others)
+    if terms < 2:
+        return False
+    exact = float(_COMPUTED[statistic](others))
+    if may_be_stale and terms > 2 and value > 2 * others.max() and abs(value - exact) <= exact / 4:
+        return True  # Rows were added or removed after it was typed.
+    # It may be rounded to the digits that it shows, but a small whole number is met by chance too often for that.
+    decimals = len(np.format_float_positional(value, precision=12, fractional=False, trim="-").partition(".")[2])
+    slack = 0.5 * 10.0**-decimals if decimals or abs(value) >= 100 else 0
+    return abs(value - exact) <= slack + 1e-9 * abs(exact)

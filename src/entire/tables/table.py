@@ -1,7 +1,8 @@
 """A table's columns, read as text or as numbers, with errors that name the cell."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from decimal import Decimal
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +37,7 @@ class Table:
     """The rows under a file's header, whose columns are read as text or as numbers on request.
 
     `frame` is indexed by the row numbers that a spreadsheet would show. A first column named "" is the margin: it is
-    no data, but may label rows. With `point_is_usual`, a lone 1.250 is read as one and a quarter.
+    no data, but may label rows. With `point_is_usual`, 1.250 among its like is read as one and a quarter.
     """
 
     def __init__(self, path: Path, frame: pd.DataFrame, options: TableOptions, *, point_is_usual: bool) -> None:
@@ -74,17 +75,25 @@ class Table:
 
     def row(self, index: int) -> list[str]:
         """A row's cells as text, the margin's first."""
-        return as_text(self._frame.iloc[index : index + 1].astype(object).iloc[0]).tolist()
+        return as_text(pd.Series([cells.iloc[index] for _, cells in self._frame.items()], dtype=object)).tolist()
 
     def as_written(self) -> dict[str, list[str]]:
         """Every column as text, the margin too."""
         return {name: as_text(self._frame[name]).tolist() for name in self._frame.columns}
 
-    def texts(self, without: Collection[str]) -> "Iterator[pd.Series[str]]":
-        """The margin and each column that may hold text, unchecked and indexed from 0."""
-        for name, cells in self._frame.items():
-            if name not in without and not pd.api.types.is_numeric_dtype(cells.dtype):
-                yield as_text(cells).reset_index(drop=True)
+    def words(self) -> "Iterator[pd.Series[str]]":
+        """The cells that are more than digits, unchecked and indexed from 0, of each column that has any."""
+        for _, cells in self._frame.items():
+            if not pd.api.types.is_numeric_dtype(cells.dtype):
+                text = as_text(cells).reset_index(drop=True)
+                if (found := text.str.contains("[^0-9.,eE+-]|^[eE]")).any():
+                    yield text[found]
+
+    def names(self) -> "pd.Series[str]":
+        """What the rows are called: the first column of texts, if it is among the first three, or else the first."""
+        first = self._frame.columns[:3]
+        texts = (name for name in first if not self.is_numeric(name) and len(self.sample(name)))
+        return as_text(self._frame[next(texts, first[0])])
 
     def sample(self, column: str) -> "pd.Series[str]":
         """Some thousands of the column's cells, less the missing ones."""
@@ -109,9 +118,9 @@ class Table:
     def is_numeric(self, column: str) -> bool:
         """Whether most filled cells are numbers. The others are then faults, not categories."""
         if column not in self._numeric:
-            sample = self._sample(column)
-            found = self._readings(column) if len(sample) == len(self) else _readings(sample)
-            self._numeric[column] = bool(2 * found.numeric.sum() > (~_missing(sample)).sum())
+            numeric = self._sample_readings(column).numeric
+            filled = len(numeric) if numeric.all() else (~_missing(self._sample(column))).sum()
+            self._numeric[column] = bool(2 * numeric.sum() > filled)
         return self._numeric[column]
 
     def any_numbers(self, column: str) -> Array:
@@ -169,6 +178,10 @@ class Table:
     def _sample(self, column: str) -> "pd.Series[Any]":
         return self._frame[column].iloc[:: len(self) // 5000 + 1]
 
+    def _sample_readings(self, column: str) -> Readings:
+        sample = self._sample(column)
+        return self._readings(column) if len(sample) == len(self) else _readings(sample)
+
     def _readings(self, column: str) -> Readings:
         if column not in self._read:
             self._read[column] = _readings(self._frame[column])
@@ -186,12 +199,18 @@ class Table:
             return self.options.decimal
         if found.needs(".").any() or found.needs(",").any() or not found.ambiguous.any():
             return found.likely_mark
-        with_point = found.by_mark["."][found.ambiguous] < found.by_mark[","][found.ambiguous]
-        if self._point_is_usual and not found.currencies and with_point.all():
-            return "."
-        neighbours = [_readings(self._frame[other].head(1000)) for other in self.columns if self.is_numeric(other)]
-        marks = [mark for mark in ".," if any(other.needs(mark).any() for other in neighbours)]
-        return marks[0] if len(marks) == 1 else None
+        if len(self._marks_shown) == 1:
+            return self._marks_shown[0]
+        # Measurements all have their three decimals. Beside a bare 950, though, 1.250 may well be a thousand and more.
+        point, comma = np.abs(found.by_mark["."]), np.abs(found.by_mark[","])
+        all_have_points = (point < comma)[point > 0].all()
+        return "." if self._point_is_usual and all_have_points and not found.currencies else None
+
+    @cached_property
+    def _marks_shown(self) -> list[str]:
+        """The decimal marks that some column of numbers needs."""
+        columns = [self._sample_readings(column) for column in self.columns if self.is_numeric(column)]
+        return [mark for mark in ".," if any(found.needs(mark).any() for found in columns)]
 
 
 def _missing(cells: "pd.Series[Any]") -> Array:
