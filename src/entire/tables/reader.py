@@ -67,7 +67,7 @@ def table_of_frame(frame: pd.DataFrame, options: TableOptions) -> Table:
 def _checked(path: Path, frame: pd.DataFrame, options: TableOptions, *, point_is_usual: bool) -> Table:
     keys = pd.Index([header_key(name) for name in frame.columns])
     if (twice := keys.duplicated(keep=False)).any():
-        raise InputError(f"{path} has two columns named {frame.columns[twice.argmax()]!r}. Rename one.")
+        raise InputError(f"{path} has two columns named {frame.columns[twice][0]!r}. Rename one.")
     if not len(frame) or not any(frame.columns):
         raise InputError(f"{path} has a header but no rows under it.")
     return Table(path, frame, options, point_is_usual=point_is_usual)

@@ -64,7 +64,8 @@ def read_sheet(path: Path, options: TableOptions) -> Grid:
         if not (options.sheet in names or (options.sheet is None and len(names) == 1)):
             raise InputError(f"The sheets with data in {path} are {names}. Name one with {options.spelt('sheet')}.")
         parser = _Parser(book[options.sheet or names[0]])
-        rows, width = {}, 0
+        rows: dict[int, list[object]] = {}
+        width = 0
         for number, values in parser.filled_rows():
             width = max(width, max(values) + 1)
             check_size(path, len(rows), width)
@@ -100,7 +101,7 @@ def _check_layout(path: Path, parser: _Parser, numbers: Array, filled: Array, fi
         raise InputError(
             f"{path}, row {hidden[0]}, is hidden or filtered out{more}. Show the rows that count, and delete the rest."
         )
-    used = filled[numbers >= first_row].any(axis=0)
+    used = np.asarray(filled[numbers >= first_row].any(axis=0))
     for looks in parser.column_dimensions.values():
         start, end = int(looks["min"]), int(looks["max"])
         if _is_hidden(looks) and used[start - 1 : end].any():
