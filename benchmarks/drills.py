@@ -222,6 +222,12 @@ def released_node(drill, source):
     data, templates = write_digits(drill.folder, ["old", "new"]), source / "entire/cli/templates/flower"
     for name in ("app.py", "pyproject.toml", "entire.toml"):
         shutil.copy(templates / f"{name}.txt", drill.app / name)
+    # The upgrade step, without which the server refuses an app that would send its settings to the nodes.
+    for name, before, after in (
+        ("app.py", 'Path(__file__).with_name("entire.toml")', repr(str(drill.app / "entire.toml"))),
+        ("pyproject.toml", "[tool.flwr.app]\n", '[tool.flwr.app]\nfab-exclude = ["entire.toml"]\n'),
+    ):
+        (drill.app / name).write_text((drill.app / name).read_text().replace(before, after))
     drill.start_link()
     for name in data:
         drill.make_key(name)

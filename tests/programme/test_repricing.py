@@ -37,7 +37,7 @@ class Market:
         config = build_config(self.settings, Path.cwd(), {"contracts.budget": budget})
         offer, answers = make_offer(config, *configured_menu(config), books=books), []
         for client, cost in enumerate(types):
-            items = offer.items_for(str(client))
+            items = offer.listing_for(str(client)).items
             best = np.argmax(items.reward - cost * items.participation + 1e-9 * items.participation)
             answers.append(Answer(str(client), items.participation[best], items.reward[best], 1))
         return offer, Registrar(config, offer.menu).sign_up(answers, offer).signed

@@ -80,5 +80,6 @@ def _terms(books: Books, index: int) -> dict[str, Any]:
         "reward": terms.reward,
         "price": terms.shown_price(books.opened.decimals),
     }
-    # Noise that anyone can remove promises nothing.
-    return told | ({"epsilon": terms.epsilon} if privacy and not privacy["insecure_repeatable"] else {})
+    if not privacy or privacy["insecure_repeatable"]:  # Noise that anyone can remove promises nothing.
+        return told
+    return told | {"epsilon": terms.epsilon} | ({"delta": terms.delta} if terms.delta else {})

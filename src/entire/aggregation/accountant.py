@@ -8,6 +8,7 @@ import functools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from fractions import Fraction
 from types import ModuleType
 from typing import Any, NamedTuple, TypeAlias
 
@@ -38,6 +39,10 @@ class Guarantee:
     def epsilon_at(self, level: float, sigma: float, past: "Past" = ()) -> float:
         """With a client's `past`, it is the ε of all its periods together."""
         return _composed((*past, Exposure(self, level, sigma))) if past else _epsilon(self, level, level * sigma)
+
+    def delta_after(self, past: "Past") -> float:
+        """That of a client with this `past`. Each period's chance of a capped run takes a δ of its own."""
+        return float(Fraction(str(self.delta)) * (len(past) + 2)) if past else self.delta
 
     def least_sigma(
         self,

@@ -9,6 +9,7 @@ from entire.aggregation.fit import FittedUpdate
 from entire.aggregation.method import Method
 from entire.aggregation.optimisers import parameter_change
 from entire.aggregation.parts import like_parameters
+from entire.aggregation.privacy import keyed
 from entire.aggregation.shrinkage import Shrinkage
 from entire.arrays import Array
 from entire.randomness import Randomness
@@ -93,12 +94,19 @@ class GlobalModel:
         if self._method.privacy.averages_buffers:
             self._buffers.add(update.buffers, float(self._fractions[index]))
 
-    def advance(self, round_number: int, draws: Randomness, is_sound: Callable[[Weights], bool]) -> bool:
-        """Apply the round's step, unless the result is not finite or not sound. Say which."""
+    def advance(
+        self, round_number: int, draws: Randomness, is_sound: Callable[[Weights], bool], *, by_step: bool = False
+    ) -> bool:
+        """Apply the round's step, unless the result is not finite or not sound. Say which.
+
+        With `by_step`, no other step or model ever gets the same noise, which their difference would cancel.
+        """
         method, decay = self._method, self._training.model_average
         count, in_period = round_number - self._restarted, round_number - self._training.rounds_before
         with np.errstate(over="ignore", invalid="ignore"):
             step = like_parameters("aggregator", method.aggregator.finish(), self.weights.parameters)
+            if by_step:
+                draws = keyed(draws, self.weights.parameters.tobytes() + step.tobytes())
             step = method.privacy.noised(step, draws, round_number)
             if not np.isfinite(step).all():
                 return False

@@ -1,5 +1,6 @@
 """The privacy policy: everything that a run does differently under `[privacy]`, in one place."""
 
+import hashlib
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -31,6 +32,9 @@ class Calibration:
         if past and level and self.guarantee:
             return self.guarantee.epsilon_at(level, self.sigma, past)
         return self.epsilons.get(level)
+
+    def delta(self, past: Past) -> float | None:
+        return self.guarantee.delta_after(past) if self.guarantee else None
 
 
 class Privacy:
@@ -215,6 +219,11 @@ class DifferentialPrivacy(Privacy):
 
     def noised(self, step: Array, draws: Randomness, round_number: int) -> Array:
         return np.asarray(step + self._noise * draws.normal(len(step), "noise", round_number), step.dtype)
+
+
+def keyed(draws: Randomness, content: bytes) -> Randomness:
+    """Draws that are the same for the same `content`, and independent for any other."""
+    return Randomness(hashlib.sha256(draws.key + hashlib.sha256(content).digest()).digest())
 
 
 def privacy_policy(config: Config, noise: float = 0) -> Privacy:

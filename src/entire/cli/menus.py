@@ -9,6 +9,7 @@ import typer
 from typer import Argument, Option
 
 from entire.aggregation.privacy import Calibration
+from entire.cli.offers import of_first_period
 from entire.cli.options import (
     ConfigFile,
     DecimalMark,
@@ -43,7 +44,7 @@ MAX_CSV_ITEMS = 10_000
 
 
 def _market_config(config_file: Path | None, settings: list[str] | None) -> Config:
-    config = read_config(config_file, settings)
+    config = of_first_period(read_config(config_file, settings))
     if "clients" in config.market.model_fields_set or config.data.file is None:
         return config
     from entire.data.clients import named_clients

@@ -3,61 +3,100 @@
 import glob
 import itertools
 import re
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
+from entire.accounts.books import Books
+from entire.accounts.keeper import checked_books
 from entire.aggregation.privacy import privacy_policy
 from entire.cli.options import ConfigFile, Force, Settings, read_config
 from entire.cli.terminal import save, show, warn
 from entire.contracts.menu import offers_choice
 from entire.errors import InputError, suggestion
+from entire.federation.fleet import Listing, Offer
 from entire.offers.advice import offer_warnings
 from entire.offers.expectations import prospects
 from entire.offers.offer import agreements_of, configured_menu, make_offer, refuse_terms_over_budget
 from entire.reporting.menus import audit_lines, offer_sheets
 from entire.reporting.offer_page import OfferPage
 from entire.reporting.text import listed
-from entire.settings.loading import changed
+from entire.settings.loading import changed, parse_assignment
 from entire.settings.schema import Config
 
-MAX_ITEMS = 100
+MAX_ITEMS, MAX_EARLIER_READERS = 100, 1000
 
 
 def offer(
     out: Annotated[Path, Option(metavar="FILE", help="The page to write, such as offer.html.")],
     config_file: ConfigFile = None,
     settings: Settings = None,
+    run: Annotated[Path | None, Option(metavar="DIR", help="Show the next period of the run in this folder.")] = None,
     force: Force = False,
 ) -> None:
-    """Write the page that partners are sent. A partner with terms by name gets its own, beside it."""
+    """Write the page that partners are sent. A partner with terms of its own gets another, beside it."""
     if out.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--out is {str(out)!r}, but the offer is a web page. Name it {out.stem}.html.")
-    config, columns = _with_the_data(read_config(config_file, settings))
+    books = checked_books(run) if run else None
+    if run and books:
+        from entire.runs.previewing import next_period  # It loads PyTorch.
+
+        period = next_period(books, run, config_file, dict(map(parse_assignment, settings or ())))
+        warn(period.warnings)
+        config, columns = _with_the_data(period.config)
+        columns = [feature["column"] for feature in (books.opened.encoding or {}).get("features", ())]
+    else:
+        config, columns = _with_the_data(of_first_period(read_config(config_file, settings)))
     menu, items = configured_menu(config)
     if not offers_choice(menu):
         raise InputError(f'The mechanism {menu.mechanism!r} needs true costs, so it makes no offer. Use "optimal".')
     if len(set(items.participation.tolist())) > MAX_ITEMS:
         raise InputError(f"An offer shows up to {MAX_ITEMS} items. Group the costs with `entire estimate`.")
-    made = make_offer(config, menu, items, progress=True)
+    made = make_offer(config, menu, items, books=books, progress=True)
     refuse_terms_over_budget(config, made)
-    epsilons = made.calibration.epsilons if privacy_policy(config).secret_draws else {}
-    show(*offer_sheets(menu, made.agreements, config.training.rounds, epsilons), *audit_lines(made.audit))
+    is_promised = privacy_policy(config).secret_draws
+    epsilons = made.calibration.epsilons if is_promised else {}
+    show(*offer_sheets(made.menu, made.agreements, config.training.rounds, epsilons), *audit_lines(made.audit))
     if not made.audit.passed:
         raise InputError("An offer that fails its audit is not written. Change the menu or the terms.")
     warn(offer_warnings(config, made))
-    readers: dict[Path, str | None] = {out: None}
-    for client in made.agreements.deals:
-        readers[_own_page(out, client, readers)] = client
+    readers: dict[Path, tuple[str | None, Listing]] = {out: (None, made.listing_for(""))}
+    for name, listing in _own_listings(made, books).items():
+        if listing.refusal:
+            warn([f"{name} is offered nothing: {listing.refusal}."])
+        else:
+            readers[_own_page(out, name, readers)] = name, listing
     for path in sorted(readers, key=lambda path: not path.exists()):  # A refusal comes before any writing.
-        reader = readers[path]
-        expected = prospects(config, made, made.items_for(reader) if reader else made.items_for())
-        page = OfferPage(config, expected, epsilons, columns, reader)
+        reader, listing = readers[path]
+        expected = prospects(config, made, listing.items, agreed=listing.agreed)
+        page = OfferPage(config, expected, listing, is_promised, columns, reader)
         save(path, page.html(), force=force, purpose=f" for {reader}" if reader else "")
     if stale := sorted(set(out.parent.glob(f"{glob.escape(out.stem)}-*{out.suffix}")) - readers.keys()):
         warn([f"These pages are not part of this offer: {listed(list(map(str, stale)))}."])
+
+
+def of_first_period(config: Config) -> Config:
+    if config.period.number > 1 or config.period.top_up is not None:
+        raise InputError(
+            "[period] names a later period, whose money, prices and privacy follow from the run's ledger. See them "
+            "with `entire offer --run DIR`. To try out a sum, remove [period] and set contracts.budget."
+        )
+    return config
+
+
+def _own_listings(made: Offer, books: Books | None) -> dict[str, Listing]:
+    """By name, for those who are not shown what a newcomer is: their deal, prices or privacy differ."""
+    names = {one.client: (one.payee and one.payee.name) or one.client for one in (books.members if books else ())}
+    earlier = {client: made.listing_for(client, name) for client, name in names.items()}
+    earlier = {client: listing for client, listing in earlier.items() if listing is not made.listing_for("")}
+    if len(earlier) > MAX_EARLIER_READERS:
+        raise InputError(f"{len(earlier):,} clients would need a page of their own, and the limit is 1,000.")
+    uses = Counter(names.values())
+    own = {names[client] if uses[names[client]] == 1 else client: listing for client, listing in earlier.items()}
+    return {name: made.listing_for(name) for name in made.agreements.deals if name not in names} | own
 
 
 def _with_the_data(config: Config) -> tuple[Config, list[str]]:

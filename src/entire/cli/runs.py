@@ -1,5 +1,6 @@
 """Commands that start a run and go on with it."""
 
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib import resources
@@ -45,7 +46,12 @@ def init(
     if flower and tables:
         files |= {flower / name: f"flower/tables/{name}.txt" for name in ("app.py", "entire.toml")}
     for path in sorted(files, key=lambda path: not path.exists()):  # A refusal comes before any writing.
-        save(path, (_TEMPLATES / files[path]).read_text(encoding="utf-8"), force=force)
+        text = (_TEMPLATES / files[path]).read_text(encoding="utf-8")
+        if (
+            flower and path.name == "pyproject.toml"
+        ):  # The settings stay out of the bundle, so the server needs their path.
+            text = text.replace("{config}", json.dumps(str((flower / "entire.toml").resolve()), ensure_ascii=False))
+        save(path, text, force=force)
 
 
 def run(

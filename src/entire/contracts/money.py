@@ -15,13 +15,14 @@ MAX_UNITS = 2**62  # SQLite's integers have 64 bits.
 class Terms:
     """A confirmed contract, which all who signed the same item share.
 
-    `price` is the pay for an accepted update, in minor units.
+    `price` is the pay for an accepted update, in minor units. `epsilon` and `delta` cover earlier periods too.
     """
 
     participation: float
     reward: float
     price: Fraction
     epsilon: float | None = None
+    delta: float | None = None
 
     def earned(self, updates: int) -> int:
         """The running total is rounded down, never each instalment, so that errors do not add up."""

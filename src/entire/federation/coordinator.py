@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from entire.aggregation.global_model import GlobalModel
 from entire.aggregation.method import Method
 from entire.arrays import Array
 from entire.federation.divergence import nothing_but_nan
+from entire.federation.draws import Draws
 from entire.federation.fleet import Fleet, Invitation, Reply, Round
 from entire.federation.pacing import wait_for_turn
 from entire.federation.selection import PREFIX, Selection
@@ -62,7 +64,7 @@ class _Ahead:
 class Coordinator:
     """Runs the rounds that the open period still lacks. All that it holds is rebuilt from the ledger.
 
-    `secret` decides the invitations and the noise, if the privacy policy wants them unforeseeable.
+    `secret` decides the draws that nobody may foresee.
     """
 
     def __init__(
@@ -78,8 +80,7 @@ class Coordinator:
         self._config, self._training, self._local = config, config.training, config.training.local
         self._keeper, self._books, self._fleet, self._learner = keeper, keeper.books, fleet, learner
         self._method = method = Method.of(config, keeper.books.period.opened.noise)
-        self._seeds = Randomness.from_seed(config.seed)
-        self._draws = secret if secret and method.privacy.secret_draws else self._seeds
+        self._draws = Draws(config, method.privacy, keeper.books, keeper.ledger.state, secret)
         self._paymaster = Paymaster(
             keeper, config.screening, charges_invitations=not method.privacy.may_react_to_replies
         )
@@ -111,7 +112,7 @@ class Coordinator:
         return period.stop_reason or "completed"
 
     def _draw(self, round_number: int) -> list[int]:
-        return list(self._method.invite(self._draws, round_number).tolist())
+        return list(self._method.invite(self._draws.invitations(self.model.weights), round_number).tolist())
 
     def _look_ahead(self, round_number: int) -> None:
         """So that simulated clients need not wait for the commit. An error comes again when the round opens."""
@@ -141,7 +142,8 @@ class Coordinator:
         for index in chances.keys() - record.delivered:
             record.failures.setdefault(index, _SILENT)
 
-        advanced = self.model.advance(invited.round, self._draws, lambda weights: self._measure(weights, record))
+        draws, is_sound = self._draws, partial(self._measure, record=record)
+        advanced = self.model.advance(invited.round, draws.noise, is_sound, by_step=draws.noise_follows_step)
         reacts = self._method.privacy.may_react_to_replies
         if not advanced or (reacts and nothing_but_nan(record, self._books.period.rounds, self._signed)):
             record.stop_reason = "diverged"
@@ -192,11 +194,8 @@ class Coordinator:
         """Made one at a time, since each may carry a correction as large as the model."""
         for index in invited.indexes:
             member = self._books.members[index]
-            assignment = Assignment(self._seed(invited, index), self.model.correction(index))
+            assignment = Assignment(self._draws.local_seed(invited.round, index), self.model.correction(index))
             yield Invitation(member.client, assignment)
-
-    def _seed(self, invited: Invited, index: int) -> int:
-        return self._seeds.seed("local training", invited.round, index)
 
     def _well_formed(
         self, replies: Iterable[Reply], record: RoundRecord, chances: Mapping[int, float]
@@ -216,7 +215,7 @@ class Coordinator:
         member, correction = self._books.members[index], self.model.correction(index)
         record.delivered.add(index)
         if self._reservoir:
-            assignment = Assignment(self._seed(record.invited, index), correction)
+            assignment = Assignment(self._draws.local_seed(record.invited.round, index), correction)
             sample = Sample(record.invited.round, self.model.weights, assignment, content)
             self._reservoir.consider(index, len(member.rulings), sample)
         travel = self._local.rate(member.examples) * self._local.steps(member.examples)

@@ -24,12 +24,13 @@ _NOTHING = Menu([0], [0])
 
 @dataclass(frozen=True, eq=False)
 class Listing:
-    """What one client may sign, with the ε that it would then have. `refusal` says why there is nothing, if so."""
+    """What one client may sign, with the ε and δ that it would then have. `refusal` says why there is nothing."""
 
     items: Menu
     epsilons: Sequence[float | None]
     agreed: bool = False
     refusal: str | None = None
+    delta: float | None = None
 
 
 _BARRED = Listing(_NOTHING, (), refusal="it is suspended, and waits for a ruling")
@@ -41,7 +42,7 @@ class Offer:
 
     A client with a deal in `agreements` is offered that alone. One in `places` is offered that one of the `repriced`
     menus, counted from 1. The `barred` wait for a ruling. `pasts` has the privacy that clients have spent, and
-    nobody is offered an item that takes it over `max_epsilon`.
+    nobody is offered an item that takes it over `max_epsilon` or `max_delta`.
     """
 
     menu: Menu
@@ -54,14 +55,11 @@ class Offer:
     barred: Collection[str] = frozenset()
     pasts: Mapping[str, Past] = field(default_factory=dict)
     max_epsilon: float | None = None
+    max_delta: float = 1
     _listings: dict[object, Listing] = field(default_factory=dict, init=False, repr=False)
 
-    def items_for(self, *names: str) -> Menu:
-        """What the client with one of these names may sign. The first is its id."""
-        return self.listing_for(*names or ("",)).items
-
     def listing_for(self, client: str, *names: str) -> Listing:
-        """Clients who are shown the same get the same object."""
+        """For the client with this id or one of these names. Clients who are shown the same get the same object."""
         if client in self.barred:
             return _BARRED
         deal = next(filter(None, map(self.agreements.deals.get, (client, *names))), None)
@@ -71,6 +69,10 @@ class Offer:
         return self._listings[key]
 
     def _listing(self, source: Deal | int, past: Past) -> Listing:
+        if (delta := self.calibration.delta(past)) and delta > self.max_delta:
+            return Listing(
+                _NOTHING, (), refusal=f"another period would take its δ to {delta:g}, over privacy.max_delta"
+            )
         if isinstance(source, Deal):
             items = source.menu
         else:
@@ -81,7 +83,7 @@ class Offer:
         if not all(allowed):
             items = Menu(items.participation * allowed, items.reward * allowed)
             refusal = None if items.participation.any() else "every item would take its ε over privacy.max_epsilon"
-        return Listing(items, epsilons, isinstance(source, Deal), refusal)
+        return Listing(items, epsilons, isinstance(source, Deal), refusal, delta)
 
 
 @dataclass(frozen=True, slots=True)

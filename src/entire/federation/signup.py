@@ -91,7 +91,11 @@ class Registrar:
         calibration = privacy.recalibrate(offer.calibration, levels, pasts)
         entry = SignedUp(
             terms=[
-                replace(by_item[item], epsilon=calibration.epsilon(by_item[item].participation, past))
+                replace(
+                    by_item[item],
+                    epsilon=calibration.epsilon(by_item[item].participation, past),
+                    delta=calibration.delta(past),
+                )
                 for item, past in places
             ],
             clients=[answer.client for answer in signed],

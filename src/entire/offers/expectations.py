@@ -42,9 +42,9 @@ def likely_scales(config: Config, offer: Offer, own: tuple[float, float] | None 
     return [registrar.scales(one, agreed) if len(one.counts) + len(agreed.counts) else Scales() for one in drawn]
 
 
-def prospects(config: Config, offer: Offer, items: Menu) -> list[Prospect]:
-    """For each distinct item of the open menu, or of one client's deal, by falling level."""
-    agreed, exponent, found = items is not offer.items, offer.menu.market.cost_exponent, []
+def prospects(config: Config, offer: Offer, items: Menu, *, agreed: bool = False) -> list[Prospect]:
+    """For each distinct item of a menu, or of the deal that was `agreed` with one client, by falling level."""
+    exponent, found = offer.menu.market.cost_exponent, []
     distinct = np.unique(np.column_stack([items.participation, items.reward])[items.participation > 0], axis=0)
     for level, reward in distinct[::-1].tolist():
         likely = likely_scales(config, offer, None if agreed else (level, reward))

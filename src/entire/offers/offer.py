@@ -113,6 +113,7 @@ def make_offer(config: Config, menu: Menu, items: Menu, *, books: Books | None =
         barred={member.client for member in books.members if member.awaits_ruling} if books else set(),
         pasts=privacy_pasts(books) if books else {},
         max_epsilon=config.privacy.max_epsilon if config.privacy else None,
+        max_delta=config.privacy.delta_limit if config.privacy else 1,
     )
 
 

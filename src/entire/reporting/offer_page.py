@@ -1,9 +1,10 @@
 """The page that a partner is sent. It holds nothing about the budget, the expected costs or any other partner."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from entire.accounts.doubt import SUSPENDING_DOUBT
+from entire.federation.fleet import Listing
 from entire.offers.expectations import Prospect
 from entire.offers.work import duration, work_in_words
 from entire.reporting.page import Card, Part, page_text
@@ -17,7 +18,8 @@ class OfferPage:
 
     config: Config
     prospects: Sequence[Prospect]
-    epsilons: Mapping[float, float]
+    listing: Listing
+    is_private: bool
     columns: Sequence[str] = ()
     client: str | None = None
 
@@ -40,27 +42,31 @@ class OfferPage:
         return page_text(f"Offer to {self.client}" if self.client else "Offer to take part", cards, parts, {})
 
     def _terms(self) -> Part:
+        agreed, levels = self.listing.agreed, self.listing.items.participation.tolist()
+        epsilons = dict(zip(levels, self.listing.epsilons, strict=True)) if self.is_private and self.prospects else {}
+        if self.listing.refusal:
+            return Part("Your terms", [f"A new partner is offered nothing: {self.listing.refusal}."])
         if not self.prospects:
             return Part("Your terms", ["Your terms were agreed with you by name, and are on a page of their own."])
         rows = [
             [
-                *([] if self.client else [str(item)]),
+                *([] if agreed else [str(item)]),
                 percent(one.level) if one.level >= 0.001 else f"{one.level * 100:.2g}%",
                 self._price(one.price),
                 _span(f"{one.fewest:,}", f"{one.most:,}"),
                 _span(self._amount(one.fewest * one.lowest_price), self._amount(one.most * one.highest_price)),
-                *([number(self.epsilons.get(one.level))] if self.epsilons else []),
+                *([number(epsilons.get(one.level))] if epsilons else []),
             ]
             for item, one in enumerate(self.prospects, 1)
         ]
         currency = f" ({self.config.contracts.currency})" if self.config.contracts.currency else ""
         columns = [
-            *([] if self.client else ["item"]),
+            *([] if agreed else ["item"]),
             "share of the rounds",
             f"price a round{currency}",
             "rounds to expect",
             f"earnings to expect{currency}",
-            *(["ε"] if self.epsilons else []),
+            *(["ε"] if epsilons else []),
         ]
         note = (
             "The ranges are for after confirmation, if you deliver whenever you are invited. They hold in about nine "
@@ -68,7 +74,7 @@ class OfferPage:
         )
         choice = (
             "These terms were agreed with you by name. You may still decline."
-            if self.client
+            if agreed
             else "Choose one item, or decline. You do best with the item whose earnings exceed what its rounds cost "
             "you by the most. You need not tell anyone your cost."
         )
@@ -121,17 +127,16 @@ class OfferPage:
         return lines
 
     def _data(self) -> list[str]:
-        privacy = self.config.privacy
         lines = ["Your examples stay with you. The operator sees your updates and your number of examples."]
-        if privacy is None:
+        if self.config.privacy is None:
             lines.append(
                 "The operator may also ask for totals over your rows: to encode a table's columns, and to measure the "
                 "model. The model comes with no guarantee of differential privacy."
             )
-        elif not privacy.insecure_repeatable:
+        elif self.is_private and self.listing.delta:
             lines.append(
                 f"Towards everyone but the operator, the model is differentially private for your data as a whole, "
-                f"with at most your item's ε and δ = {privacy.delta:g}."
+                f"with at most your item's ε and δ = {self.listing.delta:g}, for all your periods so far together."
             )
         return lines
 

@@ -24,14 +24,16 @@ from entire.store.secret import read_secret
 
 
 def needs_secret(job: Job, config: Config) -> bool:
-    """Real clients could work out whatever follows from the seed, since they are sent draws from it."""
-    checks = config.screening.enabled or config.screening.spot_checks > 0
-    return privacy_policy(config).secret_draws or (checks and not job.simulated)
+    """Real clients could work out whatever follows from the seed, whose default is no secret."""
+    return privacy_policy(config).secret_draws or not job.simulated
 
 
 def run_secret(job: Job, config: Config, books: Books, out: Path) -> Randomness:
-    """A simulation repeats. Its secret follows from everyone's first examples, which no client is sent."""
-    if needs_secret(job, config):
+    """A simulation repeats. Its secret follows from everyone's first examples, which no client is sent.
+
+    A real period that began without a secret has no screen, and ends without one.
+    """
+    if privacy_policy(config).secret_draws or (books.secret_mark and not job.simulated):
         return read_secret(out, books.secret_mark)
     return Randomness(hashlib.sha256(f"{config.seed}/{books.periods[0].opened.data_digest}".encode()).digest())
 

@@ -209,7 +209,7 @@ def training_alone(config: ResolvedConfig, signed: SignedUp) -> Alone:
         * (training.server_learning_rate / usual if is_built_in else 1),
         server_momentum=_MOMENTUM if is_whitened else training.server_momentum,
         server_decay=training.server_decay if is_built_in else 1.0,
-        seed=Randomness.from_seed(config.seed).seed("training alone"),
+        seed=Randomness.from_seed(0 if signed.payees else config.seed).seed("training alone"),  # Nodes are sent it.
     )
 
 

@@ -1,10 +1,11 @@
 """Every setting, with its default and its limits."""
 
 import math
+from decimal import Decimal
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import Field, PrivateAttr, field_validator
+from pydantic import Field, PrivateAttr, ValidationInfo, field_validator
 from pydantic_core import PydanticCustomError
 
 from entire.contracts.market import MAX_CLIENTS, Market
@@ -15,6 +16,7 @@ from entire.settings.section import Positive, Section, Share
 from entire.settings.training import MAX_ROUNDS, PARTS, ModelSection, TrainingSection
 
 MAX_SIMULATED_CLIENTS = 1_000_000
+_MOST_DELTA, _DELTAS = 0.1, 100
 CHEATS = ("noise", "zero", "replay", "echo", "scale", "flip", "copy", "lazy", "random-labels")
 
 
@@ -93,10 +95,23 @@ class PrivacySection(Section):
     """The guarantee of differential privacy that every client gets."""
 
     epsilon: float = Field(ge=0.01, le=100)
-    delta: float = Field(default=1e-5, ge=1e-12, le=0.1)
+    delta: float = Field(default=1e-5, ge=1e-12, le=_MOST_DELTA)
     clip: Positive = 1.0
     insecure_repeatable: bool = False
     max_epsilon: Positive | None = None
+    max_delta: float | None = Field(default=None, gt=0, le=_MOST_DELTA)
+
+    @field_validator("max_delta")
+    @classmethod
+    def _covers_one_period(cls, most: float | None, info: ValidationInfo) -> float | None:
+        if most is not None and most < info.data.get("delta", 0):
+            raise PydanticCustomError("delta", "It should be at least privacy.delta, which one period takes")
+        return most
+
+    @property
+    def delta_limit(self) -> float:
+        """For all of a client's periods together."""
+        return self.max_delta or min(float(Decimal(str(self.delta)) * _DELTAS), _MOST_DELTA)
 
 
 class FederationSection(Section):

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -110,8 +111,8 @@ def last_signed(path: Path) -> Signed | None:
 
 
 def add_line(path: Path, line: str) -> None:
-    """A line that a crash cut short is not glued to it."""
-    with storage_errors(path), path.open("ab+") as file:
+    """A line that a crash cut short is not glued to it. A new file is its owner's alone."""
+    with storage_errors(path), open(path, "ab+", opener=partial(os.open, mode=0o600)) as file:
         file.seek(max(0, file.tell() - 1))
         file.write((b"" if file.read(1) in (b"", b"\n") else b"\n") + line.encode() + b"\n")
         file.flush()

@@ -7,6 +7,7 @@ from pathlib import Path
 from entire.errors import InputError
 from entire.fleets.flower import wire
 from entire.fleets.flower.node_job import NodeConfig
+from entire.fleets.flower.node_settings import NodeSettingError
 from entire.home import given_path
 from entire.store.keys import fingerprint, read_public_key
 from entire.store.receipt_file import ReceiptError, Signed, add_line, last_signed, read_line
@@ -32,8 +33,8 @@ def check_keeping(config: NodeConfig) -> None:
     if path := _receipts_file(config):
         place = path if path.exists() else path.resolve().parent
         if path.is_dir() or not os.access(place, os.W_OK) or (place != path and not place.is_dir()):
-            raise InputError(
-                f"receipts is {str(path)!r}, which cannot be written. Name a file in a folder that exists."
+            raise NodeSettingError(
+                "receipts", f"is {str(path)!r}, which cannot be written. Name a file in a folder that exists."
             )
 
 
@@ -42,7 +43,10 @@ def _receipts_file(config: NodeConfig) -> Path | None:
 
 
 def trusted_key(config: NodeConfig) -> str | None:
-    return read_public_key(str(config["operator_key"])) if "operator_key" in config else None
+    try:
+        return read_public_key(str(config["operator_key"])) if "operator_key" in config else None
+    except InputError as error:
+        raise NodeSettingError("operator_key", f"is unusable. {error}") from None
 
 
 def _check(notice: wire.Notice, last: Signed | None, key: str | None) -> None:

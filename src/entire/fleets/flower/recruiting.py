@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from flwr.app import RecordDict
 
@@ -10,6 +10,7 @@ from entire.accounts.pay import Failure
 from entire.aggregation.method import Method
 from entire.aggregation.privacy import privacy_policy
 from entire.aggregation.shrinkage import Shrinkage
+from entire.claims import believed_sizes
 from entire.contracts.menu import Menu
 from entire.errors import InputError, suggestion
 from entire.federation.fleet import Answer, Listing, Offer
@@ -65,6 +66,20 @@ class Recruiter:
     table: TableTask | None
 
     def answers(self, offer: Offer, nodes: Mapping[str, Node]) -> Iterator[Answer]:
+        """With the sizes that are believed, which are the only ones that the ledger and the rounds ever see."""
+        answers, most = list(self._claimed(offer, nodes)), self.config.federation.max_examples
+        claims = {answer.client: answer.examples for answer in answers if answer.examples}
+        sizes = dict(zip(claims, believed_sizes(list(claims.values()), most), strict=True))
+        for client, claim in claims.items():
+            if sizes[client] < claim and not most:
+                _log.warning(
+                    "Node %r claims %d examples, which dwarfs the others, and counts for %d. If you know the claim "
+                    "to be true, vouch for it with federation.max_examples = %d.",
+                    *(nodes[client].name or client, claim, sizes[client], claim),
+                )
+        return (replace(answer, examples=sizes.get(answer.client)) for answer in answers)
+
+    def _claimed(self, offer: Offer, nodes: Mapping[str, Node]) -> Iterator[Answer]:
         _check_names(offer, nodes)
         rules, obstacles = self.config.federation, {}
         shown = {client: offer.listing_for(client, node.name) for client, node in nodes.items()}
@@ -89,7 +104,7 @@ class Recruiter:
                 client,
                 float(items.participation[choice.item]),
                 float(items.reward[choice.item]),
-                examples=min(choice.examples, rules.max_examples or choice.examples),
+                examples=choice.examples,
                 own_loop=choice.own_loop,
                 payee=Payee(name=node.name or None, public_key=node.public_key),
                 commitment=choice.commitment,
@@ -110,6 +125,7 @@ class Recruiter:
             participation=levels,
             reward=listing.items.reward.tolist(),
             epsilon=list(promised) or [None] * len(levels),
+            delta=listing.delta if promised else None,
             work=self.work,
             table=self.table,
             commit=screening.spot_checks > 0 or (screening.enabled and privacy.may_react_to_replies),
@@ -120,6 +136,8 @@ class Recruiter:
     def _obstacle(self, choice: wire.Choice | None) -> str | None:
         if choice is None:
             return "it gave no valid answer to the menu; its log says why, and its entire may be too old for the app"
+        if choice.unable == "setting":
+            return f"{choice.setting or 'a key'} is missing or wrong in its --node-config, as its own log explains"
         if choice.unable:
             return _INABILITIES[choice.unable]
         if choice.version > wire.VERSION:
@@ -128,7 +146,8 @@ class Recruiter:
             return None
         unknown = wire.beyond_the_first_version(self.work.local)
         reports_fit = isinstance(Method.of(self.config).optimiser, Shrinkage)
-        if choice.version == 1 and (unknown or reports_fit or self.table or self.config.screening.spot_checks):
+        needs = (unknown, reports_fit, self.table, self.config.screening.spot_checks, self.config.privacy)
+        if choice.version == 1 and any(needs):
             return _INABILITIES["version"]
         if self.config.screening.spot_checks and not choice.commitment:
             return "it did not commit to its examples, as spot checks require"

@@ -5,7 +5,6 @@ import logging
 
 import numpy as np
 
-from entire.arrays import positive_number
 from entire.contracts.choice import STAYS_OUT, Envelope
 from entire.data.commitments import commitment
 from entire.data.examples import size
@@ -14,19 +13,43 @@ from entire.fleets.flower import wire
 from entire.fleets.flower.identity import frozen_digest, tensors_digest
 from entire.fleets.flower.keeping import check_keeping
 from entire.fleets.flower.node_job import NodeConfig, NodeJob
+from entire.fleets.flower.node_settings import NodeSettingError, NodeSettings
 from entire.fleets.flower.rehearsal import seconds_a_round
+from entire.home import given_path
+from entire.learning.network import device_named
 from entire.settings.training import LocalSection
 
 _log = logging.getLogger("flwr.entire")
 
 
 def decide(menu: wire.MenuMessage, job: NodeJob) -> wire.Choice:
+    try:
+        return _decided(menu, job, checked_settings(job))
+    except NodeSettingError as error:
+        _log.error("entire: declined, since %s", error)
+        return wire.Choice(unable="setting", setting=error.key)
+
+
+def checked_settings(job: NodeJob) -> NodeSettings:
+    """With the files and the device that they name."""
+    settings = NodeSettings.of(job.config, has_table=job.app.data is None)
+    check_keeping(job.config)
+    try:
+        device_named(settings.device)
+    except (RuntimeError, InputError):
+        raise NodeSettingError("device", f'is {settings.device!r}, which PyTorch lacks here. Use "cpu".') from None
+    if job.app.data is None and not given_path(str(job.config.get("data", ""))).is_file():
+        given = f"is {job.config['data']!r}, which is no file" if "data" in job.config else "is missing"
+        raise NodeSettingError("data", f'{given}. Name your table, as data="/path/to/table.csv".')
+    return settings
+
+
+def _decided(menu: wire.MenuMessage, job: NodeJob, settings: NodeSettings) -> wire.Choice:
     """It rehearses before it looks at the prices, so that the owner of a node without a cost learns its time."""
     work, own_loop = menu.work, job.app.own_loop
     for line in work.description if work else ():
         _log.info("entire: the work: %s", json.dumps(line, ensure_ascii=not line.isprintable()))
     try:
-        check_keeping(job.config)
         if work and tensors_digest(job.network) != work.tensors:
             _log.error("entire: declined, since this node's model has other tensors than the server's.")
             return wire.Choice(unable="tensors")
@@ -41,9 +64,9 @@ def decide(menu: wire.MenuMessage, job: NodeJob) -> wire.Choice:
     _log.info("entire: a round's training takes about %.3g seconds here, on %d examples.", seconds, size(job.dataset))
     if work and seconds > work.deadline:
         _log.warning("entire: that is over the deadline of %g seconds, and a late round is not paid.", work.deadline)
-    item = _pick(menu, job.config)
+    item = _pick(menu, settings)
     if item == STAYS_OUT:
-        _log.info("entire: declined the menu, since no item covers this node's cost within its max_epsilon.")
+        _log.info("entire: declined the menu, since no item covers this node's cost within its limits on ε and δ.")
         return wire.Choice()
     if menu.spot_checks:
         _log.info("entire: this run has spot checks. Keep these examples as they are: their digest is %s.", digest)
@@ -52,19 +75,14 @@ def decide(menu: wire.MenuMessage, job: NodeJob) -> wire.Choice:
 
 def accepts(terms: wire.Confirmed, config: NodeConfig) -> bool:
     levels, rewards = [terms.participation], [terms.reward]
-    menu = wire.MenuMessage(basis=terms.basis, participation=levels, reward=rewards, epsilon=[terms.epsilon])
-    return _pick(menu, config) != STAYS_OUT
-
-
-def _pick(menu: wire.MenuMessage, config: NodeConfig) -> int:
-    if "cost_per_round" not in config:
-        raise InputError("This node has no cost. Start it with --node-config 'cost_per_round=...'.")
-    basis = menu.basis
-    cost = positive_number("cost_per_round", config["cost_per_round"]) * basis.rounds
-    most = config.get("max_epsilon")
-    allowed = np.array([most is None or (epsilon is not None and epsilon <= most) for epsilon in menu.epsilon])
-    tastes = (
-        positive_number(name, config.get(name, getattr(basis, name))) for name in ("sensitivity", "cost_exponent")
+    menu = wire.MenuMessage(
+        basis=terms.basis, participation=levels, reward=rewards, epsilon=[terms.epsilon], delta=terms.delta
     )
+    return _pick(menu, NodeSettings.of(config)) != STAYS_OUT
+
+
+def _pick(menu: wire.MenuMessage, settings: NodeSettings) -> int:
+    basis, allowed = menu.basis, np.array([settings.allows(epsilon, menu.delta) for epsilon in menu.epsilon])
+    tastes = settings.sensitivity or basis.sensitivity, settings.cost_exponent or basis.cost_exponent
     envelope = Envelope(np.array(menu.participation) * allowed, np.array(menu.reward) * allowed, *tastes)
-    return int(envelope.choose(np.array([cost]))[0])
+    return int(envelope.choose(np.array([settings.cost * basis.rounds]))[0])

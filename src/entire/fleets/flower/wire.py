@@ -21,7 +21,7 @@ MENU, NOTICE, TRAIN = "entire_menu", "entire_notice", "entire"
 SURVEY, ASSESS = "entire_survey", "entire_assess"
 MAX_EXAMPLES = 10**12
 # Raise it whenever a node of the version before would do the wrong thing with a message.
-VERSION = 2
+VERSION = 3
 # A node of version 1 drops, in silence, any local setting but these.
 _FIRST_LOCAL_SETTINGS = frozenset({"local_epochs", "batch_size", "learning_rate", "reference_steps"})
 
@@ -62,25 +62,33 @@ class Work(BaseModel):
 
 
 class MenuMessage(Call):
-    """The menu, as a node sees it. With `commit`, whoever signs gives a digest of its examples."""
+    """The menu, as a node sees it. With `commit`, whoever signs gives a digest of its examples.
+
+    Each `epsilon` and the `delta` cover the node's earlier periods too.
+    """
 
     basis: Basis
     participation: list[float]
     reward: list[float]
     epsilon: list[float | None]
+    delta: float | None = None
     work: Work | None = None
     commit: bool = False
     spot_checks: int = 0
 
 
 class Choice(Versioned):
-    """A node's answer to the menu. `item` is None if it declines, and `unable` says if it had no choice."""
+    """A node's answer to the menu. `item` is None if it declines, and `unable` says if it had no choice.
+
+    `setting` is the key of its configuration that is at fault.
+    """
 
     item: int | None = Field(default=None, ge=0, strict=True)
     examples: int | None = Field(default=None, ge=1, le=MAX_EXAMPLES, strict=True)
     own_loop: bool = False
     commitment: str | None = Field(default=None, pattern="^[0-9a-f]{64}$")
-    unable: Literal["version", "tensors", "frozen", "rehearsal"] | None = None
+    unable: Literal["version", "tensors", "frozen", "rehearsal", "setting"] | None = None
+    setting: str | None = Field(default=None, pattern="^[a-z_]{1,30}$")
 
 
 class Acknowledgement(Versioned):
@@ -102,6 +110,7 @@ class Confirmed(BaseModel):
     reward: float
     price: float
     epsilon: float | None = None
+    delta: float | None = None
 
 
 class Notice(BaseModel):
