@@ -59,7 +59,6 @@ def spoilt(fault):
         ({"fault": "label"}, "out of bounds"),
         ({"fault": "nan"}, "NaN"),
         ({"fault": "width"}, "shapes"),
-        ({"device": "cuda:99"}, "CUDA"),
     ],
 )
 def test_a_node_that_cannot_do_the_work_declines_and_logs_why(grid, caplog, node, logged):

@@ -47,7 +47,8 @@ def serve(grid, cli, tmp_path):
         'data.task = "regression"\nmodel.name = "linear"',
     ],
 )
-def test_the_encoding_the_statement_and_the_metrics_are_the_simulations(serve, cli, settings):
+def test_the_encoding_the_statement_and_the_metrics_are_the_simulations(serve, cli, monkeypatch, settings):
+    monkeypatch.setitem(globals(), "JOB", JOB.replace("budget = 50", "budget = 72"))  # Real invitations are secret.
     real = serve(settings)
     own = {"data__file": "sites", "population__costs": list(COSTS.values()), "training__workers": 1}
     simulated = cli("run", "job.toml", "--out", "simulated", "--json", **own).json

@@ -141,7 +141,13 @@ class Signs:
         return min(usual / enough, 0.5 if math.isnan(self.chance) else 1) if usual > 2 * NOISE_TEXTURE else 0
 
     def _can_vouch(self, evidence: Evidence, usual: Usual) -> bool:
-        """Once a client's data is learnt, a few hard examples make its updates, and the reference has others."""
+        """Once a client's data is learnt, a few hard examples make its updates, and the reference has others.
+
+        Where gradients have few directions, a small table's are mostly the luck of its rows, so what large ones
+        reach is no measure for it.
+        """
+        if self.cramped and (evidence.examples <= _FEW_EXAMPLES or 2 * evidence.examples < usual.examples):
+            return False
         if evidence.examples <= _FEW_EXAMPLES:  # One hard example then outweighs all the rest.
             return self.complete and evidence.norm > 0.5 * usual.peak
         learnt = evidence.norm < 0.1 * usual.peak and usual.norm < 0.5 * usual.peak

@@ -37,7 +37,9 @@ def checked_settings(job: NodeJob) -> NodeSettings:
     try:
         device_named(settings.device)
     except (RuntimeError, InputError):
-        raise NodeSettingError("device", f'is {settings.device!r}, which PyTorch lacks here. Use "cpu".') from None
+        raise NodeSettingError(
+            "device", f'is {settings.device!r}, which is not here. Use "cpu", or a CUDA device that PyTorch finds.'
+        ) from None
     if job.app.data is None and not given_path(str(job.config.get("data", ""))).is_file():
         given = f"is {job.config['data']!r}, which is no file" if "data" in job.config else "is missing"
         raise NodeSettingError("data", f'{given}. Name your table, as data="/path/to/table.csv".')
