@@ -13,7 +13,7 @@ from entire.errors import InputError
 def refuse_bundled(config: Path) -> None:
     """Call it before the first message, with which a node fetches the bundle. A copy of the same name counts too."""
     installed = (get_flwr_home() / APP_DIR).resolve()
-    folders = (Path(folder).resolve() for folder in (config.parent, *sys.path))  # Flower imports the app from there.
+    folders = (Path(folder).resolve() for folder in (str(config.parent), *sys.path))  # Flower adds the app to these.
     if any(any(folder.rglob(glob.escape(config.name))) for folder in folders if installed in folder.parents):
         raise InputError(
             f"{config.name} is in the app's bundle, so every node would get your budget, costs and seed. Under "
