@@ -14,6 +14,7 @@ from entire.home import given_path
 from entire.learning.local import OwnLoop
 from entire.learning.losses import Loss
 from entire.learning.network import Network, device_named
+from entire.settings.data import DataSection
 from entire.settings.table_task import TableTask
 
 if TYPE_CHECKING:  # They load pandas, and a node starts a process for each message.
@@ -38,11 +39,26 @@ class AppParts:
 
 @dataclass
 class NodeJob:
-    """A node's job for one message. Each part is made when it is first needed."""
+    """A node's job for one message. Each part is made when it is first needed.
+
+    `asked` is the server's `min_count`, where a message has one beside that of its `table`.
+    """
 
     app: AppParts
     config: NodeConfig
     table: TableTask | None
+    asked: int = 1
+
+    @property
+    def min_count(self) -> int:
+        """The fewest rows that anything sent may rest on. The server can raise the node's own, and never lower it."""
+        own = self.config.get("min_count", DataSection().min_count)
+        if isinstance(own, bool) or not isinstance(own, int) or own < 1:
+            raise InputError(
+                f"This node's min_count is {own!r:.80}. Give a whole number of 1 or more, without quotes, as in "
+                "--node-config 'min_count=10'."
+            )
+        return max(own, self.asked, self.table.data.min_count if self.table else 1)
 
     @cached_property
     def network(self) -> Network:
