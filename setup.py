@@ -1,5 +1,6 @@
 """The compiled kernel. Where it cannot be built, PyTorch does its work."""
 
+import sysconfig
 from pathlib import Path
 
 from setuptools import Extension, setup
@@ -17,4 +18,7 @@ builds = [
     )
     for source in sorted(KERNEL.glob("*.c"))
 ]
-setup(ext_modules=builds, options={"bdist_wheel": {"py_limited_api": "cp311"}})
+if sysconfig.get_config_var("Py_GIL_DISABLED"):  # A free-threaded Python has no stable ABI.
+    setup()
+else:
+    setup(ext_modules=builds, options={"bdist_wheel": {"py_limited_api": "cp311"}})
