@@ -14,6 +14,7 @@ from entire.store.folder import CLIENTS
 
 _MOST_CLASSES, _MOST_CLIENTS = 30, 200
 _NAMES = {"rmse": "RMSE"}
+_NO_CONFUSION = "There is no confusion matrix, since a cell of it would count fewer of a client's rows than min_count."
 
 
 def quality_parts(books: Books, result: Result) -> list[Part]:
@@ -40,8 +41,8 @@ def _model_part(found: Diagnostics, class_name: Callable[[int], str]) -> Part:
     if found.residuals:
         charts.append(_residuals_chart(found.residuals))
     if curve := found.calibration:
-        ends = [0.0, 1.0] if found.confusion else [min(curve.x), max(curve.x)]
-        labels = ("predicted probability", "observed share") if found.confusion else ("mean prediction", "mean label")
+        ends = [min(curve.x), max(curve.x)] if found.residuals else [0.0, 1.0]
+        labels = ("mean prediction", "mean label") if found.residuals else ("predicted probability", "observed share")
         series = [Series("groups of examples", curve.x, curve.y, "marked"), Series("calibrated", ends, ends, "guide")]
         charts.append(Chart("calibration", "Calibration", *labels, series))
     if found.confusion and len(found.confusion) <= _MOST_CLASSES:
@@ -49,7 +50,8 @@ def _model_part(found: Diagnostics, class_name: Callable[[int], str]) -> Part:
         rows = [[name, *(f"{count:,}" for count in row)] for name, row in zip(names, found.confusion, strict=True)]
         note = "A row is a true class, and a column a predicted one."
         sheets.append(Sheet("Confusion matrix", ["true class", *names], rows, note, text_columns=1))
-    return Part("The saved model", charts=charts, sheets=sheets)
+    is_withheld = not (found.confusion or found.residuals)
+    return Part("The saved model", [_NO_CONFUSION] if is_withheld else [], charts=charts, sheets=sheets)
 
 
 def _residuals_chart(curve: Curve) -> Chart:
@@ -65,13 +67,16 @@ def gain_lines(result: Result) -> list[str]:
     gains = {name: one.gain for name, one in _named(result) if one.gain}
     if not gains:
         return []
-    better, worse = (sum(sign * gain.value > 0 for gain in gains.values()) for sign in (1, -1))
-    line = (
-        f"Against a model trained on its own rows alone, the shared one does better for {better:,} of "
-        f"{counted(len(gains), 'client')} and worse for {worse:,}."
-    )
+    winners = [name for name, gain in gains.items() if gain.low is not None and gain.low > 0]
     losers = [name for name, gain in gains.items() if gain.high is not None and gain.high < 0]
-    return [line + (f" It is worse by more than chance for {listed(losers)}." if losers else "")]
+    unclear, whole = len(gains) - len(winners) - len(losers), counted(len(gains), "client")
+    start = "Against a model trained on its own rows alone, the shared one"
+    if not winners and not losers:
+        return [f"{start} is not shown to be better or worse for any of {whole}."]
+    claims = [f"better for {len(winners):,}"] if winners else []
+    claims += [f"worse for {len(losers):,} ({listed(losers)})"] if losers else []
+    rest = f" For {unclear:,}, the held-out rows cannot tell." if unclear else ""
+    return [f"{start} does {' and '.join(claims)} of {whole}, by more than chance.{rest}"]
 
 
 def gains_sheet(result: Result) -> Sheet:

@@ -1,5 +1,6 @@
 """The files that a finished run leaves beside its model."""
 
+import re
 from decimal import Decimal
 from pathlib import Path
 
@@ -18,16 +19,9 @@ from entire.reporting.page import Card, Part, write_page
 from entire.reporting.programme import programme_parts
 from entire.reporting.quality import client_rows, quality_parts
 from entire.reporting.screening import screening_part
-from entire.reporting.settings import settings_sheet
+from entire.reporting.settings import applying, settings_sheet
 from entire.reporting.text import counted, csv_bytes, money, number, percent, spread
 from entire.store.folder import CLIENTS, METRICS, STATEMENT, write_whole
-
-# Sections that say nothing about a run of this origin.
-_UNUSED = {
-    "command": ("federation",),
-    "python": ("market", "data", "model", "federation"),
-    "flower": ("population", "data", "model"),
-}
 
 
 def write_run_files(folder: Path, books: Books, *, redraw: bool = True) -> None:
@@ -76,7 +70,10 @@ def write_run_files(folder: Path, books: Books, *, redraw: bool = True) -> None:
         waiting = sum(1 for account in statement.clients if account.held)
         detail = f"for {counted(waiting, 'client')}, until a ruling"
         cards.append(Card("Held", money(result.held, statement.currency), detail, bad=True))
-    used = {name: value for name, value in settings.items() if name not in _UNUSED[books.opened.origin]}
+    is_dealt = all(re.fullmatch(r"client-\d+", member.client) for member in books.members)
+    used = applying(
+        settings, books.opened.origin, has_table="features" in (books.opened.encoding or {}), is_dealt=is_dealt
+    )
     parts = [
         Part("Summary", [*summary_lines(result), *start_lines(result), *result.warnings, *audit_lines(checked)]),
         *programme_parts(books, history, score),
