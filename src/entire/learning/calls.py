@@ -93,6 +93,14 @@ def possible_calls(batch: Any, takes: Arguments, *, default_loss: bool, custom_l
     return [call for place, call in enumerate(usable) if call not in usable[:place]]
 
 
+def rivals(call: Call, batch: Any) -> Iterator[Call]:
+    """For a call that takes the last of three or more parts as the target, those that take an earlier one."""
+    if call.inputs == slice(-1) and call.loss != "own":
+        for place in range(1, len(batch) - 1):
+            yield replace(call, inputs=slice(place), targets=place)
+        yield replace(call, inputs=0, targets=1, spread=False)
+
+
 def _for_sequence(batch: list[Any] | tuple[Any, ...], takes: Arguments, *, custom_loss: bool) -> Iterator[Call]:
     """The target comes last."""
     several, first = len(takes.names) > 1 or takes.open, batch[0]

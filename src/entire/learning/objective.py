@@ -1,5 +1,6 @@
 """A model and a loss, applied to batches of any form."""
 
+import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -10,7 +11,7 @@ from torch import Tensor, nn
 
 from entire.data.batches import mapped
 from entire.errors import InputError
-from entire.learning.calls import TARGET_NAMES, Arguments, Call, form_of, possible_calls
+from entire.learning.calls import TARGET_NAMES, Arguments, Call, form_of, possible_calls, rivals
 from entire.learning.losses import Loss, is_pytorchs, refuse_unsuited
 from entire.learning.network import Network
 from entire.learning.tensors import widened
@@ -109,7 +110,9 @@ class Objective:
                 except Exception as error:
                     errors.append(error)
                 else:
-                    return call
+                    return self._unrivalled(call, batch)
+            if rival := next((one for call in calls for one in rivals(call, batch) if self._fits(one, batch)), None):
+                raise _unclear_target(rival, batch)
         if all(call.targets is None for call in calls) or not (errors := in_the_loss + in_the_model):
             raise InputError(
                 f"A batch is {described(batch)}, in which no targets can be told, and the model gives no loss of its "
@@ -117,6 +120,37 @@ class Objective:
                 "collate= can make either."
             ) from next(iter(in_the_model), None)
         raise errors[0]
+
+    def _unrivalled(self, call: Call, batch: Any) -> Call:
+        """The last of three parts works as the target, but so would a weight. Then one before it works too."""
+        for rival in rivals(call, batch):
+            for inputs in (rival, call) if not is_pytorchs(self.loss) else ():
+                rest = replace(inputs, targets=slice(rival.targets, None))
+                if self._fits(rest, batch) and not self._fits(replace(rest, targets=None), batch):
+                    return rest  # The loss reads several parts.
+            if self._fits(rival, batch):
+                raise _unclear_target(rival, batch)
+        return call
+
+    def _fits(self, call: Call, batch: Any) -> bool:
+        """Targets that outnumber the scores do not, although a loss may broadcast them."""
+        try:
+            applied = self.apply(Posed(call, *call.split(batch)))
+            applied.checked_loss(self.loss)
+        except MemoryError:
+            raise
+        except Exception:
+            return False
+        scores, targets = applied.scores, applied.targets
+        return scores is None or not isinstance(targets, Tensor) or targets.numel() <= scores.numel()
+
+
+def _unclear_target(rival: Call, batch: Any) -> InputError:
+    return InputError(
+        f"A batch is {described(batch)}, whose last part would be the target, but part {rival.targets + 1} fits as "
+        "the target. For (x, y, weight), pass a loss that takes both: loss(outputs, targets), with "
+        "y, weight = targets. For further inputs, give dicts with the model's argument names and 'labels'."
+    )
 
 
 class _NoOwnLossError(InputError):
@@ -157,8 +191,16 @@ def on_outputs(function: Callable[[Any, Any], Value], outputs: Any, targets: Any
             raise
         try:
             return function(scores, targets)
-        except (TypeError, AttributeError):
+        except (TypeError, AttributeError) as second:
+            if _depth(second) > _depth(error):  # The call that got further shows the fault.
+                raise
             raise error from None
+
+
+def _depth(error: Exception) -> tuple[int, int]:
+    """How far into the user's function it was raised: the line there, and then the calls below."""
+    lines = [line for _, line in traceback.walk_tb(error.__traceback__)][1:]
+    return (lines[0] if lines else 0), len(lines)
 
 
 def _needed(scores: Tensor | None, outputs: Any) -> Tensor:
