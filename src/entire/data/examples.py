@@ -1,7 +1,6 @@
 """Clients' examples, whether they are rows of shared tensors or a user's own `Dataset`."""
 
 import copy
-import hashlib
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -15,6 +14,7 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset, Subset, Tenso
 
 from entire.arrays import Array
 from entire.data.batches import moved, tensors_of
+from entire.data.digests import DataDigest
 from entire.errors import EntireError, InputError
 from entire.seeding import seeded
 
@@ -236,15 +236,16 @@ def repeatably(datasets: Iterable[AnyDataset]) -> AbstractContextManager[None]:
 
 def data_digest(datasets: Sequence[tuple[str, AnyDataset]]) -> str:
     """A digest of who holds which examples, in which order."""
-    digest = hashlib.sha256()
+    digest = DataDigest()
     with repeatably(dataset for _, dataset in datasets):
         for name, dataset in datasets:
-            digest.update(f"{name}\0{size(dataset)}\0".encode())
+            digest.add_name(name, size(dataset))
             with reading(repr(name) if name[:1] > "\0" else f"the {name[1:] or 'test'} set"):
-                for item in pieces_of(dataset):
-                    # Released runs have digests that see only the keys of a mapping which is no dict.
-                    _feed(digest, item, Mapping if isinstance(dataset, Collated) else dict)
-    return digest.hexdigest()
+                for index, item in enumerate(pieces_of(dataset)):
+                    is_seen = digest.add(item, Mapping if isinstance(dataset, Collated) else dict)
+                    if not is_seen and has_own_collate(dataset):  # What the model gets stands in for it.
+                        digest.add_inside(list(tensors_of(batch(dataset, np.array([index]), _CPU))))
+    return digest.text()
 
 
 def pieces_of(dataset: AnyDataset) -> Iterator[Any]:
@@ -253,15 +254,3 @@ def pieces_of(dataset: AnyDataset) -> Iterator[Any]:
     if isinstance(dataset, Examples):
         return (batch(dataset, np.arange(start, min(start + 256, count)), _CPU) for start in range(0, count, 256))
     return (dataset[index] for index in range(count))
-
-
-def _feed(digest: "hashlib._Hash", item: Any, mapping: Any) -> None:
-    if isinstance(item, Tensor):
-        digest.update(item.detach().to_dense().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data)
-    elif isinstance(item, mapping):
-        _feed(digest, list(item.items()), mapping)
-    elif isinstance(item, list | tuple):
-        for part in item:
-            _feed(digest, part, mapping)
-    elif (array := np.asarray(item)).dtype != object:
-        digest.update(array.tobytes())
