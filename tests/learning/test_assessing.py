@@ -61,7 +61,8 @@ def measured(scores, targets, loss, units=None, **own):
 
 def assessed(scores, targets, alone=None):
     network, own = identity(scores.shape[1]), TensorDataset(scores, targets)
-    answer = assess(network, network.read(), own, own, loss_for(scores.shape[1]), Request(local=LOCAL, alone=alone))
+    request = Request(local=LOCAL, alone=alone, min_count=1)
+    answer = assess(network, network.read(), own, own, loss_for(scores.shape[1]), request)
     return Assessment.model_validate_json(answer.model_dump_json())
 
 
@@ -128,6 +129,8 @@ def test_clients_tallies_add_up_to_the_metrics_of_their_pooled_examples(outputs)
         ("shared.classes.confusion", {"4": 40}),
         ("shared.classes.confusion", {"-1": 40}),
         ("shared.classes.scores", {"0": 80}),
+        ("shared.classes.right", 41),
+        ("shared.classes.spreads", {"0": 10**9}),
         ("shared.rows", [[1, 2]]),
         ("shared", None),
         ("alone.classes", None),

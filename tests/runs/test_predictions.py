@@ -107,7 +107,7 @@ def test_a_personalised_model_predicts_for_each_rows_client(tmp_path):
     metrics = trained(tmp_path, SETTINGS | changes, {"training.personalise": True})
     model, west = entire.load(tmp_path / "run"), rows[rows["site"] == "west"]
     out = model.predict(rows)
-    assert log_loss(rows["grade"] > 0, out["probability_1"]) == pytest.approx(metrics["loss"], rel=1e-5)
+    assert log_loss(rows["grade"] > 0, out["probability_1"]) == pytest.approx(metrics["personal_loss"], rel=1e-5)
     pd.testing.assert_frame_equal(
         model.predict(west.assign(site="east"), client="west"), out.loc[west.index], rtol=1e-5
     )

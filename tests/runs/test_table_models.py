@@ -115,16 +115,19 @@ def test_personal_parts_give_the_runs_metrics_and_are_written_again_without_the_
     result, corpus = run(config), load_corpus(config)
     parts, (inputs, labels) = safetensors.numpy.load_file(out / "personal.safetensors"), rows_of(corpus.test)
     own_parts = np.array([parts[owner].reshape(1 + inputs.shape[1], -1) for owner in corpus.test_owners])
-    outputs = saved_outputs(out, inputs) + own_parts[:, 0] + np.einsum("ri,rio->ro", inputs, own_parts[:, 1:])
-    assert result.metrics["loss"] < 0.85 * pooled_loss(config)
-    assert read_books(out).period.rounds[-1].metrics["loss"] == pytest.approx(result.metrics["loss"], rel=0.1)
+    shared = saved_outputs(out, inputs)
+    outputs = shared + own_parts[:, 0] + np.einsum("ri,rio->ro", inputs, own_parts[:, 1:])
+    assert result.metrics["personal_loss"] < 0.85 * pooled_loss(config)
+    assert read_books(out).period.rounds[-1].metrics["loss"] == pytest.approx(result.metrics["loss"])
     if regression:
         scores = np.square(outputs[:, 0] - labels) * corpus.label_deviation**2
-        assert result.metrics["mae"] == pytest.approx(np.sqrt(scores).mean(), rel=1e-4)
+        assert result.metrics["personal_mae"] == pytest.approx(np.sqrt(scores).mean(), rel=1e-4)
     else:
         scores = outputs.argmax(1) == labels
-        assert result.metrics["auroc"] == pytest.approx(metrics.roc_auc_score(labels, softmax(outputs, 1)[:, 1]))
-        assert result.confusion_matrix == metrics.confusion_matrix(labels, outputs.argmax(1)).tolist()
+        assert result.metrics["personal_auroc"] == pytest.approx(
+            metrics.roc_auc_score(labels, softmax(outputs, 1)[:, 1])
+        )
+        assert result.confusion_matrix == metrics.confusion_matrix(labels, shared.argmax(1)).tolist()
     for own in json.loads(json.dumps(result_document(result)["by_client"])):
         mean = scores[corpus.test_owners == own["client"]].mean()
         assert own["shared"]["value"] == pytest.approx(mean**0.5 if regression else mean, rel=1e-4)
@@ -147,7 +150,6 @@ def test_personal_parts_give_the_runs_metrics_and_are_written_again_without_the_
 
 @pytest.mark.usefixtures("nobody_alone")
 def test_a_run_that_stops_early_keeps_its_best_model_and_its_money_and_resumes_exactly(tmp_path, monkeypatch):
-    monkeypatch.setattr("entire.learning.personal._MOST_VALUES", 0)  # The rounds are evaluated without slopes.
     settings = {"training__rounds": 200, "training__evaluate_every": 2, "training__personalise": True}
     config = table(tmp_path, shifted, training__patience=3, data__validation_share=0.3, **settings)
     result = run(config)
@@ -234,7 +236,9 @@ def test_workers_and_spot_checks_agree_with_one_process(tmp_path):
 
 def test_with_class_weights_the_validation_loss_carries_them(tmp_path):
     datasets, (validation,), model = blobs([7, 12]), blobs([30], seed=1), nn.Linear(6, 3)
-    result = train(model, datasets, tmp_path, validation=validation, class_weights="balanced", select_by="loss")
+    result = train(
+        model, datasets, tmp_path, validation=validation, class_weights="balanced", select_by="loss", min_count=1
+    )
     weights = 19 / 3 / torch.cat([dataset.tensors[1] for dataset in datasets]).bincount()
     inputs, labels = validation.tensors
     wanted = nn.functional.cross_entropy(model(inputs), labels, weights, reduction="sum").item() / 30

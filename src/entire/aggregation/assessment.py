@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self, TypeAlias
 from pydantic import Field, model_validator
 
 from entire.aggregation.tally import Checked, Magnitude, Tally
+from entire.settings.data import DataSection
 from entire.settings.resolved import LocalTraining
 from entire.settings.section import BelowOne, Positive, Share
 
@@ -24,9 +25,10 @@ class Alone(Checked):
 
 
 class Request(Checked):
-    """Without `evaluate`, it asks for the client's personal part and nothing else."""
+    """Without `evaluate`, it asks for the client's and nothing else. A node may raise `min_count`."""
 
     local: LocalTraining
+    min_count: int = Field(default=DataSection().min_count, ge=1)
     evaluate: bool = True
     alone: Alone | None = None
 
@@ -35,11 +37,12 @@ class Assessment(Checked):
     """A client's findings on its held-out examples, for the `shared` model and for the one that it trained `alone`.
 
     `gain_squares` sums the squared difference between the two in each example's score: 1 or 0 for a class, and else
-    the squared error. `intercept` is the client's personal part, which `shared` includes. A ranking has
-    the exact figures that a tally's bins would only approach.
+    the squared error. `intercept` is the client's personal part, which `shared` includes and `bare` does not. A ranking
+    has the exact figures that a tally's bins would only approach.
     """
 
     shared: Tally | None = None
+    bare: Tally | None = None
     alone: Tally | None = None
     shared_ranking: Ranking = {}
     alone_ranking: Ranking = {}
@@ -48,7 +51,8 @@ class Assessment(Checked):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        shared, alone = self.shared, self.alone
-        if alone and not (shared and (shared.examples, shared.task) == (alone.examples, alone.task)):
-            raise ValueError("the two models were not evaluated on the same examples")
+        shared = self.shared
+        for other in filter(None, (self.bare, self.alone)):
+            if not (shared and (shared.examples, shared.task) == (other.examples, other.task)):
+                raise ValueError("the models were not evaluated on the same examples")
         return self

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
+from entire.arrays import Array
 from entire.state import State
 from entire.weights import Weights
 
@@ -28,9 +29,10 @@ class Fit(BaseModel):
 
 @dataclass(frozen=True)
 class FittedUpdate(Weights):
-    """An update, with the fit of the model from which it was trained."""
+    """An update, with the fit of the model from which it was trained, and the intercept that it had there."""
 
     fit: Fit | None = None
+    intercept: Array | None = None
 
 
 class FitPool:

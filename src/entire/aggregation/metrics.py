@@ -37,9 +37,10 @@ def summed_metrics(tally: Tally, units: Units) -> dict[str, float]:
     """Those that follow exactly from sums."""
     metrics = {"loss": tally.loss / tally.examples}
     if tally.classes:
+        metrics["accuracy"] = tally.classes.right / tally.examples
+    if tally.classes and tally.classes.confusion:
         matrix = tally.classes.matrix()
         right, true = matrix.diagonal(), matrix.sum(axis=1)
-        metrics["accuracy"] = float(right.sum() / tally.examples)
         metrics["balanced_accuracy"] = float((right[true > 0] / true[true > 0]).mean())
     return metrics | (_errors(tally.numbers, tally.examples, units) if tally.numbers else {})
 
@@ -74,12 +75,19 @@ def _areas(ranking: Ranking) -> tuple[float, float]:
     return float(auroc), float(hits @ (found / (found + others.cumsum())) / total)
 
 
-def binned_rankings(counted: Classes) -> list[Ranking]:
-    """Examples in one bin count as ties."""
+def binned_metrics(counted: Classes, examples: int) -> dict[str, float]:
+    """Those that the scores come close to. Examples in one bin count as ties."""
     if not counted.scores:
-        return []
+        return {}
     histograms, rankings = counted.histograms(), []
+    true = histograms[:, 1].sum(axis=1).round()
+    if examples - true.sum() > true.sum() - true.max():  # The scores may lack most examples of the rarer classes.
+        return {}
     for place in ranked_classes(counted.classes):
         truths, bins = np.nonzero(histograms[place])
         rankings.append(Ranking(truths.astype(bool), bins / BINS, histograms[place][truths, bins]))
-    return rankings
+    metrics = ranking_metrics(rankings)
+    if metrics and counted.classes == 2:  # The upper half of the bins is where a class is predicted.
+        own = histograms[:, 1]
+        metrics["balanced_accuracy"] = float((own[:, BINS // 2 :].sum(axis=1) / own.sum(axis=1)).mean())
+    return metrics

@@ -1,8 +1,8 @@
 """How a model did on some examples, as counts and sums that can be added up. No example is in them."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
-from typing import Annotated, Self
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Annotated, Any, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -25,15 +25,18 @@ class Checked(BaseModel):
 
 
 class Classes(Checked):
-    """Counts of examples, by cell. Empty cells are left out.
+    """How many examples were predicted `right`, and counts of examples by cell. Empty cells are left out.
 
-    A cell of `confusion` is true class × `classes` + predicted class. One of `scores` is
-    (class × 2 + whether it is the true one) × `BINS` + the bin of its probability.
+    A cell of `confusion` is true class × `classes` + predicted class. It has all examples or, if a cell is rare, none.
+    One of `scores` is (class × 2 + whether it is the true one) × `BINS` + the bin of its probability, and they may
+    lack some examples. A cell in `spreads` pools rare bins: its examples lie about so many bins to either side.
     """
 
     classes: int = Field(ge=2, le=MOST_CLASSES)
-    confusion: dict[int, Count] = Field(min_length=1)
+    right: int = Field(ge=0)
+    confusion: dict[int, Count] = {}
     scores: dict[int, Count] = {}
+    spreads: dict[int, Annotated[int, Field(ge=1, le=BINS)]] = {}
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -41,18 +44,31 @@ class Classes(Checked):
         for cells, count in ((self.confusion, self.classes**2), (self.scores, ranked * 2 * BINS)):
             if cells and not 0 <= min(cells) <= max(cells) < count:
                 raise ValueError("a cell lies outside its table")
+        if self.confusion and self.matrix().trace() != self.right:
+            raise ValueError("the confusion counts have another number of right predictions")
         if self.scores:
-            true = self.matrix().sum(axis=1)
-            if not np.array_equal(self.histograms().sum(axis=2), np.column_stack([true.sum() - true, true])):
-                raise ValueError("the scores are of other examples than the confusion counts")
+            sides = _dense(self.scores, (self.classes, 2, BINS)).sum(axis=2)
+            true = self.matrix().sum(axis=1) if self.confusion else sides[:, 1]
+            if not np.array_equal(sides, np.column_stack([true.sum() - true, true])):
+                raise ValueError("the classes' scores and the confusion counts are not of the same examples")
         return self
 
     def matrix(self) -> Array:
-        return _dense(self.confusion, (self.classes, self.classes))
+        return _dense(self.confusion, (self.classes, self.classes)).astype(np.int64)
 
     def histograms(self) -> Array:
         """By (class, whether it is the true one, bin)."""
-        return _dense(self.scores, (self.classes, 2, BINS))
+        return _dense(self.spread_out(), (self.classes, 2, BINS))
+
+    def spread_out(self) -> dict[int, float]:
+        """The scores, with each pooled cell shared evenly among its bins."""
+        cells = defaultdict[int, float](float)
+        for cell, count in self.scores.items():
+            reach, first = self.spreads.get(cell, 0), cell - cell % BINS
+            bins = range(max(first, cell - reach), min(first + BINS, cell + reach + 1))
+            for one in bins:
+                cells[one] += count / len(bins)
+        return cells
 
 
 class Band(Checked):
@@ -87,9 +103,13 @@ class Tally(Checked):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        counts = [sum(self.classes.confusion.values())] if self.classes else []
-        counts += [sum(band.examples for band in self.numbers.bands.values())] if self.numbers else []
-        if counts not in ([], [self.examples]):
+        classes, numbers = self.classes, self.numbers
+        if numbers and (classes or sum(band.examples for band in numbers.bands.values()) != self.examples):
+            raise ValueError("the bands do not add up to the number of examples")
+        if classes and not (
+            max(classes.right, sum(classes.scores.values()) // classes.classes) <= self.examples
+            and sum(classes.confusion.values()) in (0, self.examples)
+        ):
             raise ValueError("the counts do not add up to the number of examples")
         return self
 
@@ -114,8 +134,9 @@ def merged(tallies: Sequence[Tally]) -> Tally:
 def _merged_classes(parts: Sequence[Classes]) -> Classes:
     return Classes.model_construct(
         classes=parts[0].classes,
-        confusion=_added(part.confusion for part in parts),
-        scores=_added(part.scores for part in parts) if all(part.scores for part in parts) else {},
+        right=sum(part.right for part in parts),
+        confusion=_added(part.confusion for part in parts) if all(part.confusion for part in parts) else {},
+        scores=_added(part.spread_out() for part in parts),
     )
 
 
@@ -131,15 +152,15 @@ def _merged_numbers(parts: Sequence[Numbers]) -> Numbers:
     )
 
 
-def _added(tables: Iterable[dict[int, int]]) -> dict[int, int]:
+def _added(tables: Iterable[Mapping[int, float]]) -> dict[int, Any]:
     total = Counter[int]()
     for table in tables:
         total.update(table)
     return dict(total)
 
 
-def _dense(cells: dict[int, int], shape: tuple[int, ...]) -> Array:
-    table = np.zeros(shape, np.int64)
+def _dense(cells: Mapping[int, float], shape: tuple[int, ...]) -> Array:
+    table = np.zeros(shape)
     table.flat[list(cells)] = list(cells.values())
     return table
 

@@ -18,7 +18,7 @@ def diagnostics_of(tally: Tally, units: Units) -> Diagnostics | None:
 
 
 def _of_classes(counted: Classes) -> Diagnostics:
-    confusion = counted.matrix().tolist()
+    confusion = counted.matrix().tolist() if counted.confusion else None
     if not counted.scores:
         return Diagnostics(confusion=confusion)
     histograms = {

@@ -6,7 +6,7 @@ from typing import Any
 
 from entire.accounts.members import Member
 from entire.aggregation.assessment import Assessment
-from entire.aggregation.metrics import Units, binned_rankings, ranking_metrics, summed_metrics
+from entire.aggregation.metrics import Units, binned_metrics, summed_metrics
 from entire.aggregation.tally import Numbers, Tally
 from entire.store.entries import ClientScores, Estimate
 
@@ -31,9 +31,9 @@ def client_scores(member: Member, assessment: Assessment, units: Units) -> Clien
 
 
 def tally_metrics(tally: Tally, units: Units) -> dict[str, float]:
-    metrics = summed_metrics(tally, units)
-    metrics |= ranking_metrics(binned_rankings(tally.classes)) if tally.classes else {}
-    return _finite(metrics)
+    return _finite(
+        (binned_metrics(tally.classes, tally.examples) if tally.classes else {}) | summed_metrics(tally, units)
+    )
 
 
 def _finite(metrics: Mapping[Any, float]) -> dict[str, float]:
@@ -42,7 +42,7 @@ def _finite(metrics: Mapping[Any, float]) -> dict[str, float]:
 
 def _estimate(tally: Tally, units: Units) -> Estimate:
     if tally.classes:
-        return _wilson(int(tally.classes.matrix().trace()), tally.examples)
+        return _wilson(tally.classes.right, tally.examples)
     if tally.numbers:
         return _root_mean_square(tally.numbers, tally.examples, units.deviation)
     return Estimate(value=tally.loss / tally.examples)

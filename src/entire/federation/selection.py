@@ -59,6 +59,12 @@ def best_round(state: State) -> int | None:
     return None if number is None else int(number)
 
 
+def keep_instead(state: State, weights: Weights) -> None:
+    """Put these parameters where `kept_weights` finds them."""
+    names = ("best/parameters", "model/average", "model/parameters")
+    state[next(name for name in names if state.get(name) is not None)] = weights.parameters
+
+
 def kept_weights(state: State, buffer_names: Iterable[str]) -> Weights:
     """The model that a run saves: the best if it selects one, and else the last."""
     if (parameters := state.get("best/parameters")) is None:

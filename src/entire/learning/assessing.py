@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from entire.aggregation.assessment import Assessment, Request
+from entire.aggregation.tally import Tally
 from entire.data.examples import AnyDataset, packed, size
 from entire.learning.alone import trained_alone
 from entire.learning.evaluation import Evaluator, Examination
@@ -27,37 +28,45 @@ def assess(
 ) -> Assessment:
     """Judge the shared `weights`. `network` holds an untrained model, from which the client's own model starts.
 
-    Whatever cannot be worked out, for lack of held-out examples or since a model has diverged, is left out.
+    Whatever cannot be worked out, for lack of `request.min_count` examples or since a model has diverged, is left out.
     """
-    evaluates = request.evaluate and held_out is not None and size(held_out) > 0
-    own = None
-    if evaluates and request.alone:
-        own = trained_alone(network, packed([training])[0], loss, request.local, request.alone, own_loop)
-    network.load(weights)
-    personal, objective = request.local.personalise, Objective(network, loss)
-    intercept = personal_part(objective, training, request.local, slopes=request.evaluate) if personal else None
-    part = intercept.tolist() if intercept is not None and (np.abs(intercept) < 1e30).all() else None
+    floor, local = request.min_count, request.local
+    evaluates = request.evaluate and held_out is not None and size(held_out) >= floor
+    has_rows, own = size(training) >= floor, None
+    if evaluates and has_rows and request.alone:
+        own = trained_alone(network, packed([training])[0], loss, local, request.alone, own_loop)
+    network.load(weights, as_saved=True)
+    part = None
+    if local.personalise and has_rows:
+        part = personal_part(Objective(network, loss), training, local, slopes=request.evaluate, min_count=floor)
+    if part is not None and not (np.abs(part) < 1e30).all():
+        part = None
+    answer = Assessment(intercept=None if part is None else part.tolist())
     if held_out is None or not evaluates:
-        return Assessment(intercept=part)
+        return answer
 
     evaluator = Evaluator(network, held_out, loss, owners=np.full(size(held_out), "own"))
-    shared = evaluator.examine(weights, None if intercept is None else {"own": intercept})
-    alone = None if own is None else evaluator.examine(own)
-    shared_tally, alone_tally = shared.tally(standard=True), alone.tally(standard=True) if alone else None
-    if not (alone and alone_tally and shared_tally and shared_tally.task == alone_tally.task):
-        return Assessment(shared=shared_tally, intercept=part)
-    gains = shared.predictions.scores() - alone.predictions.scores() if shared.predictions and alone.predictions else 0
-    return Assessment(
-        shared=shared_tally,
-        alone=alone_tally,
-        shared_ranking=_ranking(shared),
-        alone_ranking=_ranking(alone),
-        gain_squares=float(np.sum(gains**2)),
-        intercept=part,
-    )
+    shared = evaluator.examine(weights)
+    if (tally := shared.tally(floor, standard=True)) is None:
+        return answer
+    found: dict[str, Any] = {"shared": tally}
+    if part is not None and (also := _beside(tally, personal := evaluator.examine(weights, {"own": part}), floor)):
+        shared, found = personal, {"shared": also, "bare": tally}
+    found["shared_ranking"] = _ranking(shared, floor)
+    if own is not None and (also := _beside(tally, alone := evaluator.examine(own), floor)):
+        ours, theirs = shared.predictions, alone.predictions
+        gains = ours.scores() - theirs.scores() if ours and theirs else 0
+        found |= {"alone": also, "alone_ranking": _ranking(alone, floor), "gain_squares": float(np.sum(gains**2))}
+    return answer.model_copy(update=found)
 
 
-def _ranking(examination: Examination) -> dict[Any, float]:
+def _beside(first: Tally, examination: Examination, floor: int) -> Tally | None:
+    """A further tally of the same examples. It has one band: two sets of bands may differ by one example's label."""
+    tally = examination.tally(first.examples if first.numbers else floor, standard=True)
+    return tally if tally and tally.task == first.task else None
+
+
+def _ranking(examination: Examination, floor: int) -> dict[Any, float]:
     """Rounding can take a perfect score past 1."""
-    metrics = examination.predictions.ranking_metrics() if examination.predictions else {}
+    metrics = examination.predictions.ranking_metrics(floor) if examination.predictions else {}
     return {name: min(1.0, value) for name, value in metrics.items()}

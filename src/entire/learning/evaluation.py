@@ -1,7 +1,6 @@
 """A model's loss and metrics on a test set."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -41,20 +40,23 @@ class NoLabelsError(InputError):
 
 @dataclass(frozen=True)
 class Examination:
-    """The loss, the accuracy and the user's metrics, and the predictions from which the other metrics follow."""
+    """The loss, the accuracy and the user's metrics, and the predictions from which the other metrics follow.
+
+    `examples` counts those that have a label.
+    """
 
     measured: dict[str, float]
     examples: int
     predictions: Predictions | None = None
 
-    def tally(self, *, standard: bool = False) -> Tally | None:
-        """None for a model that has diverged."""
+    def tally(self, min_count: int = 1, *, standard: bool = False) -> Tally | None:
+        """Nothing in it rests on under `min_count` examples. None if there are no more, or the model has diverged."""
         loss = self.measured["loss"]
-        if not abs(loss) < 1e80:
+        if self.examples < min_count or not abs(loss) < 1e80:
             return None
         if self.predictions is None:
             return Tally(examples=self.examples, loss=loss * self.examples)
-        return self.predictions.tally(loss, standard=standard)
+        return self.predictions.tally(loss, min_count, standard=standard)
 
     def metrics(self, units: Units) -> dict[str, float]:
         """All of them. What was measured comes first, and wins over a built-in metric of its name."""
@@ -91,6 +93,11 @@ class Evaluator:
         """What is cheap enough for every round."""
         return {} if self.test is None else self.examine(weights, intercepts, predictions=False).measured
 
+    @property
+    def clients_examples(self) -> int:
+        """How many examples there are, if any of them is a client's."""
+        return len(self.owners) if self.owners is not None and (self.owners != "").any() else 0
+
     @cached_property
     def _objective(self) -> Objective:
         return Objective(self.network, self.loss, self.forward)
@@ -126,12 +133,11 @@ class Evaluator:
                     f"Every label is {ignored_label(self.loss)}, which stands for none. Give real ones."
                 )
             measured = totals.measured()
-            if at_once and len(kept.lengths) > 1 and not kept.is_padded:
-                with suppress(Exception):  # Its outputs may not be those of one batch once they are joined.
-                    measured["loss"] = float(on_outputs(self.loss, *moved(kept.whole, self.network.device)))
+            if at_once and len(kept.lengths) > 1 and kept.is_as_one_batch:
+                measured["loss"] = float(on_outputs(self.loss, *moved(kept.whole, self.network.device)))
             read = read_predictions(*kept.scored, self.loss) if predictions else None
             measured |= {name: float(on_outputs(metric, *kept.whole)) for name, metric in self.metrics.items()}
-        return Examination(measured, examples, read)
+        return Examination(measured, totals.labelled_examples, read)
 
     def _applied(self, intercepts: Intercepts | None) -> Iterator[tuple[Applied, int]]:
         assert self.test is not None
@@ -183,8 +189,15 @@ class _Kept:
         return joined(list(map(scores_of, self._outputs)), self.lengths, 0), joined(self._targets, self.lengths, 0)
 
     @property
-    def is_padded(self) -> bool:
-        return len({tuple(tensor.shape[1:] for _, tensor in tensors_of(one)) for one in self._targets}) > 1
+    def is_as_one_batch(self) -> bool:
+        """Whether joining loses and pads nothing: each tensor has one row an example, or is a single number."""
+        forms = set()
+        for *pair, length in zip(self._outputs, self._targets, self.lengths, strict=True):
+            tensors = list(tensors_of(pair))
+            if any(tensor.ndim and len(tensor) != length for _, tensor in tensors):
+                return False
+            forms.add(tuple((path, tensor.shape[1:]) for path, tensor in tensors))
+        return len(forms) == 1
 
 
 def _shifts(parts: Intercepts, owners: Array, inputs: Any, outputs: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from entire.data.examples import AnyDataset, Examples, batch, size
 from entire.errors import InputError
+from entire.learning.floor import told_apart
 from entire.learning.losses import is_plain_cross_entropy, is_squared_error
 from entire.learning.objective import Objective
 from entire.learning.predictions import are_class_scores
@@ -36,11 +37,16 @@ def count_outputs(objective: Objective, dataset: AnyDataset) -> int | None:
     )
 
 
-def count_classes(objective: Objective, datasets: Iterable[AnyDataset], classes: int) -> list[int]:
-    labels = np.concatenate([_labels(objective, dataset) for dataset in datasets])
-    if not 0 <= labels.min() <= labels.max() < classes:
-        raise InputError(f"personalise and class_weights need labels from 0 to {classes - 1}. Correct the labels.")
-    return list(np.bincount(labels, minlength=classes).tolist())
+def count_classes(objective: Objective, datasets: Iterable[AnyDataset], classes: int, min_count: int) -> list[int]:
+    """The sum of what each client may tell. The rows that it holds back are shared among the classes that it omits."""
+    total = np.zeros(classes)
+    for dataset in datasets:
+        labels = _labels(objective, dataset)
+        if not 0 <= labels.min() <= labels.max() < classes:
+            raise InputError(f"personalise and class_weights need labels from 0 to {classes - 1}. Correct the labels.")
+        counts = np.bincount(labels[told_apart(labels, min_count)], minlength=classes)
+        total += counts + (counts == 0) * (len(labels) - counts.sum()) / max(1, np.count_nonzero(counts == 0))
+    return list(np.ceil(total).astype(int).tolist())
 
 
 def _labels(objective: Objective, dataset: AnyDataset) -> np.ndarray:

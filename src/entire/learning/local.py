@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from entire.aggregation.fit import FittedUpdate
 from entire.arrays import Array
 from entire.data.examples import AnyDataset, as_given, batch, size
-from entire.learning.glance import glance
+from entire.learning.glance import Glance, glance
 from entire.learning.losses import Loss, class_weighted
 from entire.learning.network import Network
 from entire.learning.objective import Forward, Objective
@@ -64,7 +64,7 @@ def learnt_norms(model: nn.Module) -> list[str]:
 
 
 class PlainTrainer:
-    """One client at a time, with autograd or with the user's own loop."""
+    """One client at a time, with autograd or with the user's own loop. One with under `min_count` rows tells no fit."""
 
     group_size = 1
 
@@ -75,8 +75,9 @@ class PlainTrainer:
         loss: Loss,
         own_loop: OwnLoop | None = None,
         forward: Forward | None = None,
+        min_count: int = 1,
     ) -> None:
-        self.forward = forward or network.module
+        self.forward, self._min_count = forward or network.module, min_count
         self.objective = Objective(network, loss, forward)
         self.loop = None if own_loop is None else LoopRunner(network, own_loop)
         self._network, self._datasets, self._batch_norms = network, datasets, batch_norms(network.module)
@@ -101,8 +102,12 @@ class PlainTrainer:
                 change -= weights.parameters
                 if caution != 1:
                     change /= caution
-            updates.append(FittedUpdate(change, trained.buffers, seen.fit))
+            updates.append(self.update(Weights(change, trained.buffers), seen, dataset))
         return updates
+
+    def update(self, change: Weights, seen: Glance, dataset: AnyDataset) -> FittedUpdate:
+        told = seen if size(dataset) >= self._min_count else Glance()
+        return FittedUpdate(change.parameters, change.buffers, told.fit, told.intercept)
 
     def put_in_training(self, local: LocalTraining) -> None:
         self._network.module.train().zero_grad()

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from entire.data.examples import AnyDataset, Examples, batch, share_tensors
+from entire.learning import kernel
 from entire.learning.apart import apart
 from entire.learning.blame import blaming, cannot_train
 from entire.learning.compiled import is_quicker
@@ -25,11 +26,16 @@ from entire.weights import Weights
 
 
 def choose_trainer(
-    network: Network, datasets: Sequence[AnyDataset], loss: Loss, own_loop: OwnLoop | None, owner: str = "a client"
+    network: Network,
+    datasets: Sequence[AnyDataset],
+    loss: Loss,
+    own_loop: OwnLoop | None,
+    owner: str = "a client",
+    min_count: int = 1,
 ) -> Trainer:
     """It tries the model on the first data set, which is that of `owner`."""
     if own_loop is not None:
-        return PlainTrainer(network, datasets, loss, own_loop)
+        return PlainTrainer(network, datasets, loss, own_loop, min_count=min_count)
     with seeded(0, network.device):
         with blaming(cannot_train(owner)), torch.no_grad():
             network.module.eval()
@@ -37,10 +43,19 @@ def choose_trainer(
         forward = blocked_forward(network)
         if forward and not apart(partial(_trains, Objective(network, loss, forward), datasets[0]), network.device):
             forward = None
-        plain = PlainTrainer(network, datasets, loss, forward=forward)
+        plain = PlainTrainer(network, datasets, loss, forward=forward, min_count=min_count)
         if share_tensors(datasets) and (stacked := _stacked(network, cast(Sequence[Examples], datasets), plain)):
             return stacked if is_plain_cross_entropy(loss) else _Regression(stacked, plain)
     return plain
+
+
+def kernel_of(trainer: Trainer, network: Network, *, sgd: bool) -> str:
+    """What does the arithmetic, in words. Each rounds in its own way."""
+    stacked = trainer.stacked if isinstance(trainer, _Regression) else trainer
+    if sgd and isinstance(stacked, StackedTrainer) and stacked.compiled:
+        return f"the compiled kernel for {kernel.build}"
+    unit = torch.backends.cpu.get_cpu_capability() if network.device.type == "cpu" else network.device.type
+    return f"PyTorch {torch.__version__} for {unit.lower()}"
 
 
 def _stacked(network: Network, datasets: Sequence[Examples], plain: PlainTrainer) -> StackedTrainer | None:
@@ -59,11 +74,11 @@ class _Regression:
     """The stacked path for `shrinkage` alone: `muon` magnifies rounding, and its stored runs must resume exactly."""
 
     def __init__(self, stacked: StackedTrainer, plain: PlainTrainer) -> None:
-        self._stacked, self._plain = stacked, plain
+        self.stacked, self._plain = stacked, plain
         self.group_size, self.forward = stacked.group_size, plain.forward
 
     def train(self, weights: Weights, local: LocalTraining, turns: Sequence[Turn]) -> list[Weights]:
-        return (self._stacked if local.reports_fit else self._plain).train(weights, local, turns)
+        return (self.stacked if local.reports_fit else self._plain).train(weights, local, turns)
 
 
 def _trial_batch(network: Network, dataset: AnyDataset) -> Any:

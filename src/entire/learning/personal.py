@@ -3,19 +3,26 @@
 It is one flat array, whose rows hold a value for each output: first the intercept, then a row for each input.
 """
 
+from collections.abc import Iterable
+
 import numpy as np
+from torch import nn
 
 from entire.arrays import Array
 from entire.data.examples import AnyDataset, batch, size
 from entire.learning.glance import EXAMPLES_OUTWEIGHED, PRECISION, glance
+from entire.learning.network import Network
 from entire.learning.objective import Objective
 from entire.settings.resolved import LocalTraining
+from entire.weights import Weights
 
 _SLOPE_STIFFNESS = 20  # A slope's prior is so many times as tight as the intercept's.
 _MOST_VALUES = 2000
 
 
-def personal_part(objective: Objective, dataset: AnyDataset, local: LocalTraining, *, slopes: bool) -> Array | None:
+def personal_part(
+    objective: Objective, dataset: AnyDataset, local: LocalTraining, *, slopes: bool, min_count: int = 1
+) -> Array | None:
     """The most probable one at the network's present weights. Slopes need inputs on one scale, as a table's are."""
     network, intercept = objective.network, glance(objective, dataset, local).intercept
     if intercept is None or not (slopes and local.reports_fit):
@@ -26,6 +33,9 @@ def personal_part(objective: Objective, dataset: AnyDataset, local: LocalTrainin
         return intercept
     outputs = network.module.eval()(inputs).numpy(force=True).astype(float).reshape(len(targets), -1)
     design, labels = _with_ones(inputs.numpy(force=True)), targets.numpy(force=True)
+    # The slope of an input in which a few rows alone stand out would be their residuals.
+    unusual = np.count_nonzero(design != np.median(design, axis=0), axis=0)
+    design[:, (unusual > 0) & (unusual < min_count)] = 0
     stiffness = np.append(1, np.full(design.shape[1] - 1, _SLOPE_STIFFNESS))
     if not np.isfinite(outputs).all():
         return intercept
@@ -36,6 +46,23 @@ def personal_part(objective: Objective, dataset: AnyDataset, local: LocalTrainin
         weights = np.array(local.class_weights)[labels] if local.class_weights else np.ones(len(labels))
         part = _for_classes(design, outputs, np.eye(outputs.shape[1])[labels], weights, PRECISION * stiffness)
     return part.astype(np.float32).ravel()
+
+
+def common_intercept(intercepts: Iterable[Array]) -> Array:
+    """Their median, or of two the one nearer to 0, so that it takes over half of the clients to steer it."""
+    rows = list(intercepts)
+    return np.asarray(np.median(rows + [0 * rows[0]] * (len(rows) % 2 == 0), axis=0))
+
+
+def shifted(network: Network, weights: Weights, shift: Array) -> Weights | None:
+    """With `shift` added to the outputs. None unless the last parameter is the bias of a `Linear` layer as wide."""
+    name, shape = list(network.shapes.items())[-1]
+    layer, _, kind = name.rpartition(".")
+    if kind != "bias" or shape != shift.shape or not isinstance(dict(network.module.named_modules())[layer], nn.Linear):
+        return None
+    parameters = weights.parameters.copy()
+    parameters[-len(shift) :] += shift
+    return Weights(parameters, weights.buffers)
 
 
 def personal_shifts(part: Array, inputs: Array, outputs: int) -> Array:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from entire.aggregation import tally
 from entire.aggregation.metrics import Ranking, ranked_classes, ranking_metrics
 from entire.arrays import Array
+from entire.learning.floor import pooled, told_apart
 from entire.learning.glance import softmax
 from entire.learning.losses import Loss, ignored_label, squared_error
 
@@ -32,19 +33,43 @@ class Classified:
     def scores(self) -> Array:
         return np.asarray(self.chances.argmax(axis=1) == self.labels, dtype=float)
 
-    def ranking_metrics(self) -> dict[str, float]:
-        classes = ranked_classes(self.chances.shape[1])
-        return ranking_metrics(Ranking(self.labels == place, self.chances[:, place]) for place in classes)
+    def ranking_metrics(self, min_count: int = 1) -> dict[str, float]:
+        """Of the classes with enough examples on both sides."""
+        truths = ((place, self.labels == place) for place in ranked_classes(self.chances.shape[1]))
+        return ranking_metrics(
+            Ranking(own, self.chances[:, place])
+            for place, own in truths
+            if min_count <= own.sum() <= len(own) - min_count
+        )
 
-    def tally(self, loss: float, *, standard: bool) -> tally.Tally:
+    def tally(self, loss: float, min_count: int, *, standard: bool) -> tally.Tally:
         examples, classes = self.chances.shape
-        scores = {}
-        if classes <= tally.MOST_RANKED_CLASSES:
-            sides = 2 * np.arange(classes) + (self.labels[:, None] == np.arange(classes))
-            scores = _counted(sides * tally.BINS + tally.bins_of(self.chances))
-        confusion = _counted(self.labels * classes + self.chances.argmax(axis=1))
-        counted = tally.Classes(classes=classes, confusion=confusion, scores=scores)
+        cells, counts = np.unique(self.labels * classes + self.chances.argmax(axis=1), return_counts=True)
+        scores, spreads = self._scores_by_cell(min_count) if classes <= tally.MOST_RANKED_CLASSES else ({}, {})
+        counted = tally.Classes(
+            classes=classes,
+            right=int(self.scores().sum()),
+            # With the totals known, the other cells would give a rare one away.
+            confusion=dict(zip(cells.tolist(), counts.tolist(), strict=True)) if counts.min() >= min_count else {},
+            scores=scores,
+            spreads={cell: reach for cell, reach in spreads.items() if reach},
+        )
         return tally.Tally(examples=examples, loss=loss * examples, classes=counted)
+
+    def _scores_by_cell(self, min_count: int) -> tuple[dict[int, int], dict[int, int]]:
+        """Each group's count at its mean bin, and the reach of an even spread that has its variance."""
+        told, scores, spreads = told_apart(self.labels, min_count), dict[int, int](), dict[int, int]()
+        labels, all_bins = self.labels[told], tally.bins_of(self.chances[told])
+        for side in range(2 * all_bins.shape[1]):
+            if len(bins := all_bins[(labels == side // 2) == side % 2, side // 2]):
+                groups = pooled(bins, min_count)
+                counts = np.bincount(groups)
+                means = np.bincount(groups, bins) / counts
+                variances = np.bincount(groups, (bins - means[groups]) ** 2) / counts
+                cells, reaches = side * tally.BINS + means, (np.sqrt(12 * variances + 1) - 1) / 2
+                for table, values in ((scores, counts), (spreads, reaches)):
+                    table.update(np.column_stack([cells, values]).round().astype(int).tolist())
+        return scores, spreads
 
 
 @dataclass(frozen=True)
@@ -57,14 +82,16 @@ class Estimated:
     def scores(self) -> Array:
         return np.asarray(np.square(self.labels - self.predictions))
 
-    def ranking_metrics(self) -> dict[str, float]:
+    def ranking_metrics(self, min_count: int = 1) -> dict[str, float]:
         return {}
 
-    def tally(self, loss: float, *, standard: bool) -> tally.Tally:
+    def tally(self, loss: float, min_count: int, *, standard: bool) -> tally.Tally:
         """Tallies that are to be merged need the same bands: the `standard` ones, which suit standardised labels."""
         centre, deviation = (0, 1) if standard else (self.labels.mean(), self.labels.std() or 1)
         places = np.floor((self.predictions - centre) / (_STANDARD_BAND * deviation))
-        bands, own = np.unique(places.clip(-tally.FURTHEST_BAND, tally.FURTHEST_BAND).astype(int), return_inverse=True)
+        places = places.clip(-tally.FURTHEST_BAND, tally.FURTHEST_BAND)
+        own = pooled(places, min_count)
+        bands = (np.bincount(own, places) / np.bincount(own)).round().astype(int)
         residuals = self.labels - self.predictions
         sums = [np.bincount(own, terms).tolist() for terms in (None, self.predictions, residuals, residuals**2)]
         numbers = tally.Numbers(
@@ -116,8 +143,3 @@ def read_predictions(outputs: Tensor, targets: Tensor, loss: Loss) -> Prediction
 
 def _is_one_of(loss: Loss, kinds: tuple[object, ...]) -> bool:
     return loss in kinds or type(loss) in kinds
-
-
-def _counted(cells: Array) -> dict[int, int]:
-    distinct, counts = np.unique(cells, return_counts=True)
-    return dict(zip(distinct.tolist(), counts.tolist(), strict=True))

@@ -30,11 +30,15 @@ _MEND_THE_LOOP = "It is called as local_train(model, dataset, settings). Mend th
 
 @dataclass(frozen=True)
 class LocalWork:
-    """What clients train on, and how. Each data set stands under the words by which a message names its owner."""
+    """What clients train on, and how. Each data set stands under the words by which a message names its owner.
+
+    `kernel` says what does the arithmetic.
+    """
 
     datasets: Mapping[str, AnyDataset]
     loss: Loss
     own_loop: OwnLoop | None = None
+    kernel: str = ""
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from cachetools import LRUCache
 
-from entire.aggregation.fit import FittedUpdate
 from entire.arrays import Array
 from entire.data.examples import Examples
 from entire.learning.batched import BatchedKernel
@@ -77,7 +76,7 @@ class StackedTrainer:
             changes = self.kernel.changes(weights.parameters, stack)
             if local.reports_fit:
                 changes /= cautions
-            return [FittedUpdate(changes[place], fit=seen[place].fit) for place in places]
+            return [self._plain.update(Weights(changes[place]), seen[place], datasets[place]) for place in places]
 
         return updates
 

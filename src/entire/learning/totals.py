@@ -21,10 +21,14 @@ class Totals:
         self._sum, self._terms, self._right, self._labelled = 0.0, 0.0, 0, 0
         self._lag: int | None = None
         self._knows_lag = False
+        self.labelled_examples = 0
 
     def add(self, applied: Applied, examples: int) -> None:
         loss, scores, labels = float(applied.checked_loss(self._loss)), applied.scores, applied.targets
         terms: float = examples
+        has_rows = _are_labels(labels) and labels.ndim and len(labels) == examples
+        unlabelled = int((labels == self._ignored).reshape(examples, -1).all(1).sum()) if has_rows else 0
+        self.labelled_examples += examples - unlabelled
         if _are_labels(labels) and scores is not None and scores.ndim > labels.ndim:
             lag = self._token_lag(applied, scores, loss)
             labels = labels[:, 1:] if lag else labels

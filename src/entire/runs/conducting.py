@@ -9,13 +9,13 @@ from entire.accounts.keeper import Bookkeeper, keeping_books
 from entire.accounts.receipts import Notary
 from entire.accounts.result import Progress, latest_progress
 from entire.federation.coordinator import Coordinator
-from entire.federation.selection import kept_weights
+from entire.federation.selection import keep_instead, kept_weights
 from entire.progress import progress_bar
 from entire.runs.checking import run_secret, scrutiny, spot_check
 from entire.runs.frozen import release_model, restore_frozen
 from entire.runs.job import Job
 from entire.runs.judging import Judge
-from entire.runs.resuming import stored_settings
+from entire.runs.resuming import note_kernel, stored_settings
 from entire.runs.starting import versions
 from entire.settings.resolved import ResolvedConfig
 from entire.state import Scope
@@ -35,15 +35,19 @@ def conduct(
         restore_frozen(network, state, out)
         closing, checked, config = None, None, stored_settings(books, job.config)
         job.fleet.attach(Notary(books, out, config.own_key))
-        if not books.period.closed:
+        if books.period.closed:
+            weights = kept_weights(state, network.layout.buffers)
+        else:
             with job.training(Scope(state, "fleet")):
                 stop_reason = _run_rounds(job, config, keeper, out, progress, resumed_with, on_round)
-                closing = Judge(job, config, books).closing(state, stop_reason)
+                closing, weights = Judge(job, config, books).closing(state, stop_reason)
                 checked = spot_check(job, config, books, state, progress=progress)
-        model = release_model(network, kept_weights(state, network.layout.buffers), state)
+        model = release_model(network, weights, state)
         with keeper.transaction():
             if closing or state.read_file(MODEL_FILE) is None:
                 state.write_file(MODEL_FILE, model)
+            if closing and config.training.personalise:
+                keep_instead(state, weights)
             if closing:
                 Holds(keeper, config.screening).at_close(checked)
                 keeper.post(closing)
@@ -63,9 +67,10 @@ def _run_rounds(
     secret = run_secret(job, config, books, out)
     checks = scrutiny(job, config, keeper.ledger.state, secret)
     coordinator = Coordinator(config, keeper, job.fleet, learner, checks, secret)
-    if resumed_with is not None:
-        with keeper.transaction():
-            keeper.post(Resumed(versions=versions(), warnings=resumed_with))
+    with keeper.transaction():
+        news = note_kernel(job, keeper.ledger.state)
+        if resumed_with is not None:
+            keeper.post(Resumed(versions=versions(), warnings=[*resumed_with, *news]))
     with progress_bar("Round", books.period.last_round, books.rounds_completed, shown=progress) as advance:
         latest: dict[str, float] = {}
 

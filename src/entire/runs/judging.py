@@ -15,8 +15,9 @@ from entire.federation.coordinator import Learner, finite
 from entire.federation.diagnostics import diagnostics_of
 from entire.federation.gains import client_scores, tally_metrics
 from entire.federation.selection import Criterion, best_round, kept_weights
-from entire.learning.evaluation import Evaluator, Intercepts
+from entire.learning.evaluation import Intercepts
 from entire.learning.losses import class_weighted
+from entire.learning.personal import common_intercept, shifted
 from entire.runs.job import Job
 from entire.runs.recipes import training_alone
 from entire.settings.resolved import ResolvedConfig
@@ -26,6 +27,7 @@ from entire.weights import Weights
 
 # Of a larger federation, only the largest clients train a model of their own, which bounds a simulation's cost.
 MOST_ALONE = 200
+PERSONAL = "personal_"  # Before the name of a metric for which each row has its own client's part.
 
 
 class Judge:
@@ -33,6 +35,7 @@ class Judge:
 
     def __init__(self, job: Job, config: ResolvedConfig, books: Books) -> None:
         self._job, self._config, self._books, self._units = job, config, books, Units.of(job.encoding)
+        self._floor = config.data.min_count
 
     @property
     def learner(self) -> Learner:
@@ -40,33 +43,60 @@ class Judge:
             self._job.network.layout, self._measure, self._validate if self._config.training.selects else None
         )
 
-    def closing(self, state: State, stop_reason: StopReason) -> PeriodClosed:
+    def closing(self, state: State, stop_reason: StopReason) -> tuple[PeriodClosed, Weights]:
+        """With the model that is to be saved, which its figures are of."""
         evaluator, books, units = self._job.evaluator, self._books, self._units
-        weights = kept_weights(state, self._job.network.layout.buffers)
+        weights, last_known = self._centred(kept_weights(state, self._job.network.layout.buffers))
         assessments = self._ask(weights, self._final_requests())
-        intercepts = self._intercepts(assessments)
-        tallies = _of_the_usual_task(assessments)
+        parts = {**last_known, **self._intercepts(assessments)}
+        tallies, personal = _of_the_usual_task(assessments), dict[str, float]()
         if evaluator.test is not None:
-            examination = evaluator.examine(weights, intercepts)
-            tally, metrics = examination.tally(), examination.metrics(units)
+            examination = evaluator.examine(weights)
+            tally = examination.tally(self._floor if evaluator.clients_examples else 1)
+            metrics = examination.metrics(units)
+            if parts and evaluator.clients_examples:
+                personal = evaluator.examine(weights, parts).metrics(units)
         else:
-            tally = merged(list(tallies.values())) if tallies else None
+            bare = [assessments[client].bare or own for client, own in tallies.items()]
+            tally = merged(bare) if bare else None
             metrics = tally_metrics(tally, units) if tally else {}
+            if parts and tallies:
+                personal = tally_metrics(merged(list(tallies.values())), units)
         clients_own = evaluator.owners is not None and not privacy_policy(self._config).hears_assessments
         return PeriodClosed(
             stop_reason=stop_reason,
-            metrics=finite(metrics),
+            metrics=finite(metrics | {PERSONAL + name: value for name, value in personal.items()}),
             measured_at_clients=evaluator.test is None and bool(tallies),
             best_round=best_round(state),
             diagnostics=diagnostics_of(tally, units) if tally and not clients_own else None,
             by_client=[
-                client_scores(books.members[books.indexes[client]], assessments[client], units) for client in tallies
+                client_scores(books.members[books.indexes[client]], assessments[client], units)
+                for client in self._listed(tallies)
             ],
-            personal={client: intercept.tolist() for client, intercept in intercepts.items()},
-        )
+            personal={client: parts[client].tolist() for client in sorted(parts)},
+        ), weights
+
+    def _listed(self, tallies: Mapping[str, Tally]) -> list[str]:
+        """The overall figures less those of the listed clients must not be the figures of a few rows."""
+        unlisted = self._job.evaluator.clients_examples - sum(tally.examples for tally in tallies.values())
+        smallest = min(tallies, key=lambda client: tallies[client].examples, default=None)
+        return [client for client in tallies if client != smallest or not 0 < unlisted < self._floor]
+
+    def _centred(self, weights: Weights) -> tuple[Weights, Intercepts]:
+        """The model with what the clients' intercepts have in common, and the rest of each.
+
+        Clients train with their intercepts, so little pulls the model's own bias into place.
+        """
+        if not (intercepts := self._intercepts_at(weights)):
+            return weights, {}
+        common = common_intercept(intercepts.values())
+        if (centred := shifted(self._job.network, weights, common)) is None:
+            return weights, intercepts
+        return centred, {client: own - common for client, own in intercepts.items()}
 
     def _measure(self, weights: Weights) -> Mapping[str, float]:
-        return self._job.evaluator(weights, self._intercepts_for(self._job.evaluator, weights))
+        evaluator = self._job.evaluator
+        return evaluator(self._centred(weights)[0] if self._job.simulated and evaluator.test is not None else weights)
 
     def _validate(self, weights: Weights) -> Mapping[str, float]:
         validation, wanted = self._job.validation, Criterion.of(self._config).metric
@@ -74,17 +104,18 @@ class Judge:
         if by_class := self._config.training.class_weights:  # The plain loss is not what training lowers.
             validation = replace(validation, loss=class_weighted(by_class, validation.network.device))
         cheap = wanted == "loss" or wanted in validation.metrics
-        examination = validation.examine(weights, self._intercepts_for(validation, weights), predictions=not cheap)
+        weights, intercepts = self._centred(weights) if self._job.simulated else (weights, {})
+        examination = validation.examine(weights, intercepts, predictions=not cheap)
         metrics = examination.measured if wanted in examination.measured else examination.metrics(self._units)
         return {name: metrics[name] for name in (*examination.measured, wanted) if name in metrics}
 
-    def _intercepts_for(self, evaluator: Evaluator, weights: Weights) -> Intercepts:
-        if evaluator.owners is None or not self._config.training.personalise:
+    def _intercepts_at(self, weights: Weights) -> Intercepts:
+        if not self._config.training.personalise:
             return {}
-        request = Request(local=self._config.training.local, evaluate=False)
-        return self._intercepts(self._ask(weights, dict.fromkeys(self._clients(), request)))
+        request = Request(local=self._config.training.local, min_count=self._floor, evaluate=False)
+        return self._intercepts(self._ask(weights, dict.fromkeys(self._clients(), request)), slopes=False)
 
-    def _intercepts(self, assessments: Mapping[str, Assessment]) -> Intercepts:
+    def _intercepts(self, assessments: Mapping[str, Assessment], *, slopes: bool = True) -> Intercepts:
         """A model's last parameter has a row for each output. Failing that, the usual length is the right one."""
         if not self._config.training.personalise:
             return {}
@@ -92,11 +123,10 @@ class Judge:
         lengths, shapes = Counter(map(len, parts.values())), list(self._job.network.shapes.values())
         outputs = shapes[-1][:1]
         if self._config.training.local.reports_fit:  # The model is a dense one, so both lengths are known.
-            lengths = Counter(
-                length for length in lengths.elements() if length in (outputs[0], outputs[0] * (1 + shapes[0][1]))
-            )
-        usual = max(lengths, key=lambda length: (lengths[length], (length,) == outputs), default=0)
-        return {client: np.array(part, np.float32) for client, part in parts.items() if len(part) == usual}
+            right = {outputs[0], outputs[0] * (1 + slopes * shapes[0][1])}
+        else:
+            right = {max(lengths, key=lambda length: (lengths[length], (length,) == outputs), default=0)}
+        return {client: np.array(part, np.float32) for client, part in parts.items() if len(part) in right}
 
     def _clients(self) -> list[str]:
         """The largest first."""
@@ -106,8 +136,9 @@ class Judge:
     def _final_requests(self) -> dict[str, Request]:
         clients, local, signed = self._clients(), self._config.training.local, self._books.period.signed
         assert signed is not None
-        with_own = Request(local=local, alone=training_alone(self._config, signed))
-        return dict.fromkeys(clients, Request(local=local)) | dict.fromkeys(clients[:MOST_ALONE], with_own)
+        plain = Request(local=local, min_count=self._floor)
+        with_own = plain.model_copy(update={"alone": training_alone(self._config, signed)})
+        return dict.fromkeys(clients, plain) | dict.fromkeys(clients[:MOST_ALONE], with_own)
 
     def _ask(self, weights: Weights, requests: Mapping[str, Request]) -> dict[str, Assessment]:
         """In the order of the names, whoever answered first."""

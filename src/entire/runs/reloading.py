@@ -74,7 +74,7 @@ def reload(folder: Path, model: nn.Module | None) -> tuple[TrainedModel, list[st
     personal = _personal_parts(books, closed.personal)
     # Only a run from Python may have several outputs that are no scores of classes, and then it reports no accuracy.
     scores_classes = books.opened.encoding is not None or not closed.metrics or "accuracy" in closed.metrics
-    two_classes = bool(closed.diagnostics and len(closed.diagnostics.confusion or ()) == 2)
+    two_classes = bool(closed.diagnostics and not closed.diagnostics.residuals)  # If it has one output.
     return TrainedModel(model.eval(), books.opened.encoding, config, personal, scores_classes, two_classes), told
 
 

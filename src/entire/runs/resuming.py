@@ -4,7 +4,10 @@ import math
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from entire.accounts.books import Books
+from entire.data.digests import is_same_data
 from entire.errors import InputError
 from entire.plugins import source_digest
 from entire.runs.job import Door, Job
@@ -12,6 +15,7 @@ from entire.settings.loading import dotted, given_parts, validated
 from entire.settings.resolved import ResolvedConfig
 from entire.settings.schema import Config
 from entire.settings.training import PARTS
+from entire.state import State
 
 # These say where and how fast, not what: they may change when a run goes on.
 MOVABLE = (
@@ -85,9 +89,23 @@ def module_warnings(books: Books, config: Config) -> list[str]:
     ]
 
 
+def note_kernel(job: Job, state: State) -> list[str]:
+    """Keep what trains a simulation's clients. Returns a warning if that was something else before."""
+    if job.local_work is None:
+        return []
+    stored, now = state.get("kernel"), job.local_work.kernel
+    state["kernel"] = np.frombuffer(now.encode(), np.uint8)
+    if stored is None or (before := stored.tobytes().decode()) == now:
+        return []
+    return [
+        f"The run was trained by {before}, and goes on with {now}. They round differently, so the weights will not "
+        "be exactly those of a run that was never cut."
+    ]
+
+
 def refuse_other_job(job: Job, books: Books, out: Path) -> None:
     remedy = "Put the original data back, or start a new run."
-    if books.period.opened.data_digest != job.data_digest:
+    if not is_same_data(books.period.opened.data_digest, job.data_digest):
         changed = "data" if job.simulated else "reference"
         raise InputError(f"The {changed} has changed since the run in {out} started. {remedy}")
     if books.opened.encoding is not None and (change := _difference(books.opened.encoding, job.encoding)):

@@ -28,7 +28,7 @@ from entire.learning.local import OwnLoop
 from entire.learning.losses import Loss
 from entire.learning.network import Network, device_named
 from entire.learning.objective import Objective
-from entire.learning.paths import choose_trainer
+from entire.learning.paths import choose_trainer, kernel_of
 from entire.learning.rehearsal import LocalWork
 from entire.learning.replay import repeat_all
 from entire.learning.warm_start import warm_started
@@ -46,6 +46,7 @@ _NO_WORKERS = (
     "Clients train in this process alone: on a host with a GPU, PyTorch cannot fork once it has run a backward pass. "
     "For training.workers to count, start the run in a fresh process."
 )
+_TOO_FEW_TO_TEST = "The clients hold out fewer than data.min_count = {} rows in all, so the model is not tested."
 
 
 @dataclass(frozen=True)
@@ -78,12 +79,13 @@ class Simulation:
         usual = 1 if self.own_loop or fine_tunes else available_cores()
         count = 1 if device.type == "cuda" else config.training.workers or usual
 
+        floor, sgd = config.data.min_count, config.training.local_optimiser == "sgd"
         network = Network(warm_started(self.model, config), device)
         initial = network.read()
         owners = {f"the client {name!r}": dataset for name, dataset in self.datasets.items()}
-        trainer = choose_trainer(network, datasets, self.loss, self.own_loop, next(iter(owners)))
+        trainer = choose_trainer(network, datasets, self.loss, self.own_loop, next(iter(owners)), floor)
         threads = torch.get_num_threads() if fine_tunes and count == 1 else None
-        workers = Workers(trainer, initial.parameters, count, threads, sgd=config.training.local_optimiser == "sgd")
+        workers = Workers(trainer, initial.parameters, count, threads, sgd=sgd)
         randomness, population = Randomness.from_seed(config.seed), config.population
         cast = Cast(cheats_of(config, names, earlier), population.faked_share, randomness)
         make_trainer = partial(choose_trainer, network, loss=self.loss, own_loop=self.own_loop)
@@ -116,10 +118,11 @@ class Simulation:
 
         places = {name: place for place, name in enumerate(names)}
         evaluator = Evaluator(network, self.test, self.loss, self.metrics, trainer.forward, self.test_owners)
+        is_too_small = 0 < evaluator.clients_examples < floor
         return Job(
             config=changed(config, {"training.workers": count}),
             network=network,
-            evaluator=evaluator,
+            evaluator=replace(evaluator, test=None, owners=None) if is_too_small else evaluator,
             fleet=fleet,
             training=training,
             reference=self.reference,
@@ -127,11 +130,12 @@ class Simulation:
             data_digest=begun.result() if begun else data_digest(named),
             warnings=[
                 *_naming_cheats(cast, names),
+                *([_TOO_FEW_TO_TEST.format(floor)] if is_too_small else []),
                 *([_NO_WORKERS] if workers.would_fork and forks_are_spoilt() else []),
             ],
             validation=replace(evaluator, test=self.validation, owners=self.validation_owners),
-            class_counts=count_classes(objective, datasets, classes) if classes else None,
-            local_work=LocalWork(owners, self.loss, self.own_loop),
+            class_counts=count_classes(objective, datasets, classes, floor) if classes else None,
+            local_work=LocalWork(owners, self.loss, self.own_loop, kernel_of(trainer, network, sgd=sgd)),
         )
 
     def _all_datasets(self) -> list[tuple[str, AnyDataset]]:

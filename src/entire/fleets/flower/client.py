@@ -46,8 +46,8 @@ def add_handlers(
     the table that its configuration names as `data`. `collate` makes a batch, as a `DataLoader`'s `collate_fn` does.
 
     The node's configuration gives `cost_per_round`, and optionally `receipts` (a file to which every
-    notice is appended), `operator_key` (whose signature they must have), `max_epsilon`, `sensitivity`,
-    `cost_exponent` and `device`. None of it is sent.
+    notice is appended), `operator_key` (whose signature they must have), `max_epsilon`, `min_count`,
+    `sensitivity`, `cost_exponent` and `device`. None of it is sent.
     """
     if (model is None) != (data is None) or (test and not data):
         raise InputError("add_handlers needs both model and data; or none of model, data and test, for a table.")
@@ -108,6 +108,7 @@ class _Client:
                 "The invitation's terms do not cover this node's cost_per_round, or exceed its max_epsilon."
             )
         job = NodeJob(self.app, config, task.table)
+        job.refuse_too_few_examples()
         reply = self._acknowledgement(frozen_digest(job.network) == task.notice.frozen)
         weights = _received(content, job.network, reply.has_frozen)
         assignment = Assignment(task.seed, wire.arrays_of(content, "correction").get("all"))
@@ -115,19 +116,22 @@ class _Client:
         start = time.perf_counter()
         (update,) = trainer.train(weights, task.local, [Turn(0, assignment)])
         _log.info("entire: trained round %s in %.3g seconds.", task.notice.round, time.perf_counter() - start)
-        reply.fit = update.fit if isinstance(update, FittedUpdate) else None
+        assert isinstance(update, FittedUpdate)
+        reply.fit, personal = update.fit, {}
+        if update.intercept is not None and task.notice.terms.epsilon is None:  # In case it is away at the close.
+            personal["intercept"] = update.intercept
         shapes = shapes_for(content.array_records["parameters"], job.network)
-        return wire.pack(reply, changes=split(update.parameters, shapes), buffers=update.buffers)
+        return wire.pack(reply, changes=split(update.parameters, shapes), buffers=update.buffers, personal=personal)
 
     def assess(self, content: RecordDict, config: NodeConfig) -> RecordDict:
         from entire.learning.assessing import assess
 
         _refuse_exact_figures(config)
         question = _read(content, wire.Question)
-        job = NodeJob(self.app, config, question.table)
+        job = NodeJob(self.app, config, question.table, question.request.min_count)
         weights = _received(content, job.network, frozen_digest(job.network) == question.frozen)
-        found = assess(job.network, weights, job.dataset, job.held_out, job.loss, question.request, self.app.own_loop)
-        return wire.pack(found)
+        request = question.request.model_copy(update={"min_count": job.min_count})
+        return wire.pack(assess(job.network, weights, job.dataset, job.held_out, job.loss, request, self.app.own_loop))
 
     def _acknowledgement(self, has_frozen: bool) -> wire.Acknowledgement:
         assesses = self.app.data is None or self.app.test is not None

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cached_property
 
 import numpy as np
@@ -28,6 +28,7 @@ from entire.learning.network import Network
 from entire.settings.schema import Config
 from entire.settings.table_task import TableTask
 from entire.settings.training import LocalSection
+from entire.state import Scope, State
 from entire.weights import Weights, split
 
 _SPARE_BYTES, _SPARE_OBJECTS, _CHUNK_BYTES = 2**22, 100, 2**20
@@ -51,6 +52,13 @@ class FlowerFleet:
         self._signed: set[str] = set()
         self._greeted: set[str] = set()
         self._acknowledged: dict[str, wire.Acknowledgement] = {}
+        self._intercepts: State = {}
+
+    @contextmanager
+    def training(self, state: State) -> Iterator[None]:
+        """Each node's last intercept is committed with its round, so that a restart does not lose it."""
+        self._intercepts = Scope(state, f"intercepts/{self._config.period.number}")
+        yield
 
     def offer(self, offer: Offer) -> Iterator[Answer]:
         work = wire.Work(
@@ -95,12 +103,16 @@ class FlowerFleet:
             update = content if isinstance(content, Failure) else self._update(content, weights, told.fit)
             if isinstance(update, Weights) and told.version == 1 and wire.beyond_the_first_version(current.local):
                 update = Failure("rejected", "an entire too old for these settings")
+            if isinstance(update, Weights) and isinstance(content, RecordDict) and current.local.personalise:
+                self._keep_intercept(client, content)
             yield Reply(client, current.number, current.attempt, update)
         for client in current.clients:
             if client not in online:
                 yield Reply(client, current.number, current.attempt, Failure("missed", "offline"))
 
     def assess(self, weights: Weights, requests: Mapping[str, Request]) -> dict[str, Assessment]:
+        """For a node that does not answer a request for its intercept, that of its last update stands in."""
+
         def can_answer(client: str) -> bool:
             known = self._acknowledged.get(client)
             return known is None or known.assesses or requests[client].local.personalise
@@ -118,6 +130,9 @@ class FlowerFleet:
                     found[client] = wire.body_of(content, Assessment)
         if silent := [online[client].name or client for client in questions if client not in found]:
             _log.warning("These nodes did not evaluate the model in time: %s.", ", ".join(silent[:20]))
+        for client in requests.keys() - found.keys():
+            if not requests[client].evaluate and (last := self._intercepts.get(client)) is not None:
+                found[client] = Assessment(intercept=last.tolist())
         return found
 
     def train_ahead(self, likely: Round, invitations: Iterable[Invitation]) -> None:
@@ -152,6 +167,14 @@ class FlowerFleet:
                 self._acknowledged[client] = wire.body_of(content, wire.Acknowledgement)
                 return self._acknowledged[client]
         return wire.Acknowledgement()
+
+    def _keep_intercept(self, client: str, content: RecordDict) -> None:
+        told = None
+        if set(content.array_records.get("personal", ())) == {"intercept"}:
+            with suppress(Exception):  # Bytes from a stranger can make NumPy raise nearly anything.
+                told = Assessment(intercept=wire.arrays_of(content, "personal")["intercept"].tolist())
+        if told:
+            self._intercepts[client] = np.array(told.intercept, np.float32)
 
     def _packed(self, weights: Weights) -> RecordDict:
         named = split(weights.parameters, self._network.shapes)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from torch import nn
 
-from entire.data.examples import AnyDataset, Collate, prepared
+from entire.data.examples import AnyDataset, Collate, prepared, size
 from entire.errors import InputError
 from entire.home import given_path
 from entire.learning.local import OwnLoop
@@ -82,6 +82,13 @@ class NodeJob:
     @property
     def loss(self) -> Loss:
         return self.app.loss if self.app.data else self._table_job.loss
+
+    def refuse_too_few_examples(self) -> None:
+        """An update from a few rows is a figure on them."""
+        if size(self.dataset) < self.min_count:
+            raise InputError(
+                f"This node has fewer training examples than min_count = {self.min_count}, so it sends no update."
+            )
 
     def summary(self) -> "TableSummary":
         return self._table_job.summary(self._file)

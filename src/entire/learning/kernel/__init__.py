@@ -16,4 +16,5 @@ def load(build: str) -> Callable[..., None] | None:
     return function
 
 
-descend = next(filter(None, map(load, BUILDS)), None)
+build = next(filter(load, BUILDS), None)
+descend = load(build) if build else None

@@ -41,6 +41,7 @@ _KEYWORDS = {
     "top_up": "period.top_up",
     "round_every": "federation.round_every",
     "class_weights": "data.class_weights",
+    "min_count": "data.min_count",
     **{name: f"training.{name}" for name in TrainingSection.model_fields},
     **{
         name: f"contracts.{name}"
@@ -89,7 +90,7 @@ def train(
     With `resume`, a run already in `out` goes on. With `period=2` and so on, that period is added to it, or
     resumed: `top_up` is its new money, and `menu` is designed again for that plus what was left.
 
-    Further keywords are the keys of `[training]`, and `reprice`, `round_every`,
+    Further keywords are the keys of `[training]`, and `reprice`, `round_every`, `min_count`,
     `seed`, `start`, `class_weights`, `budget_rule`, `overrun_risk`, `currency`, `currency_decimals`, `terms`,
     `availability`, `outage_rounds`, `cheats`, `faked_share`, and `privacy` and `screening` (dicts with the keys of
     those sections).
