@@ -52,7 +52,9 @@ def with_dates(rows, column="lab"):
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
     folder = tmp_path_factory.mktemp("untidy")
-    write(folder, a=with_dates, b=lambda rows: rows.assign(ill=rows["ill"].str.title(), habit=rows["habit"].str.upper()))
+    write(
+        folder, a=with_dates, b=lambda rows: rows.assign(ill=rows["ill"].str.title(), habit=rows["habit"].str.upper())
+    )
     training = {"rounds": 30, "workers": 1}
     config = build_config({"data": DATA, "market": {"costs": [1]}, "training": training}, folder)
     start_or_resume(ConfiguredDoor(config), folder / "run", report=False)

@@ -147,3 +147,18 @@ def test_a_table_with_rows_appended_passes(tables):
     found = entire.replay("work", table="a.csv")
     assert (found.match, "examples of sign-up" in found.reason) == (True, True)
     assert not entire.replay("work", table="b.csv")
+
+
+def test_a_table_that_grows_and_is_sorted_during_the_period_passes(tables):
+    def grow(progress):
+        pd.concat([patients(30, 7), patients(80, 0)]).sample(frac=1, random_state=0).to_csv("a.csv", index=False)
+
+    tables(on_round=grow)
+    found = entire.replay("work", table="a.csv")
+    assert (found.match, len(found.repeats)) == (True, 3)
+
+
+def test_a_node_that_lost_signed_rows_refuses_the_round(tables, caplog):
+    tables(on_round=lambda progress: patients(80, 0)[20:].to_csv("a.csv", index=False))
+    assert "signed with were changed or removed" in caplog.text
+    assert account("a").delivered == 1

@@ -16,7 +16,7 @@ from entire.data.spelling import PADDED
 from entire.data.splitting import digests, mixed
 from entire.tables.numbers import readings
 from entire.tables.options import header_key
-from entire.tables.table import MISSING, Table, as_text
+from entire.tables.table import MISSING, Table
 
 # What stands for a gap among numbers. Among texts, `None` and `NA` may be categories like any other.
 GAPS = (*MISSING, "-", "--", "–", "\u2014", ".", "..", "none", "<na>", "nat", "n.a.", "\\n")
@@ -124,7 +124,7 @@ def read_cells(table: Table, column: str) -> Cells:
     """Nothing is refused here, since the column may go unused."""
     numbers = np.full(len(table), np.nan) if table.holds_truths(column) else table.any_numbers(column)
     empty = pd.Series([""], dtype="string[pyarrow]")
-    places, found = pd.factorize(pd.concat([empty, as_text(table._frame[column])]))
+    places, found = pd.factorize(pd.concat([empty, table.written(column)]))
     places, written = places[1:].astype(np.int32), pd.Series(found, dtype="string[pyarrow]")
     own = np.full(len(written), np.nan)
     own[places] = numbers

@@ -148,8 +148,8 @@ def _is_it_a_gap(column: PooledColumn, marks: Sequence[float | str], data: DataS
     codes = {name: own for name, own in known.items() if own} | {column.name: [*known.get(column.name, ()), *marks]}
     table = ", ".join(f"{_toml(name)} = {_toml(own)}" for name, own in codes.items())
     return (
-        f"{marks[0]!r} in {column.name!r} looks like a code for a missing value. If it is one, add this line to [data]: "
-        f"missing = {{ {table} }} (the setting data.missing). {_or_keep(column, data)}"
+        f"{marks[0]!r} in {column.name!r} looks like a code for a missing value. If it is one, add this line to "
+        f"[data]: missing = {{ {table} }} (the setting data.missing). {_or_keep(column, data)}"
     )
 
 

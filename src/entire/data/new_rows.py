@@ -71,6 +71,7 @@ def _unseen(table: Table, cells: Cells, unknown: Array) -> str | None:
     values = list(cells.at(unknown).counts())
     names = ", ".join(repr(value[:40]) for value in values[:10]) + (" and more" if values[10:] else "")
     return (
-        f"{table.path}, column {cells.column!r}: training never saw {names}, or seldom ({int(unknown.sum()):,} of the rows, "
-        f"from row {table.row_number(int(unknown.argmax()))}). Such a cell counts as {OTHER}."
+        f"{table.path}, column {cells.column!r}: training never saw {names}, or seldom "
+        f"({int(unknown.sum()):,} of the rows, from row {table.row_number(int(unknown.argmax()))}). "
+        f"Such a cell counts as {OTHER}."
     )

@@ -52,11 +52,7 @@ def load_tables(
     for rows, feature in itertools.product(files.values(), given.features if given else ()):
         rows.table.column(feature.column, f"A feature of {'the model' if known else 'data.preprocessing'}")
     clients = {
-        name: {
-            client: own
-            for client, own in rows.by_client(name).items()
-            if members is None or client in members
-        }
+        name: {client: own for client, own in rows.by_client(name).items() if members is None or client in members}
         for name, rows in files.items()
     }
     # Warnings go into the ledger and the report, so under [privacy] none may come from the rows.

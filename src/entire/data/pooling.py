@@ -84,7 +84,9 @@ class PooledColumn:
             others = (own for client, own in self.moments.items() if code not in self.parts[client].codes)
             return code > 0 and any(abs(code - own.mean) < 3 * own.deviation for own in others)
 
-        return sorted(code for code in {code for part in self.parts.values() for code in part.codes} if not is_ordinary(code))
+        return sorted(
+            code for code in {code for part in self.parts.values() for code in part.codes} if not is_ordinary(code)
+        )
 
     @property
     def clear_codes(self) -> list[int]:

@@ -98,9 +98,7 @@ class FileRows:
         notes.append(self._note(self.label, ~usable, f"{why}, so the row is left out"))
         return Encoded(inputs, targets, usable, list(filter(None, notes)))
 
-    def _columns(
-        self, encoding: Preprocessing, members: Collection[Array], notes: list[str | None]
-    ) -> Iterator[Array]:
+    def _columns(self, encoding: Preprocessing, members: Collection[Array], notes: list[str | None]) -> Iterator[Array]:
         for feature in encoding.features:
             column = self.table.column(feature.column, "A feature of the encoding")
             cells = self.features.get(header_key(column)) or read_cells(self.table, column)

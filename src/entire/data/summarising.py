@@ -91,7 +91,9 @@ def _label(cells: Cells, written: Cells, data: DataSection, are_numbers: bool) -
     if not are_numbers or (data.task is None and moments and moments.whole and _are_few(cells)):
         told |= _values(cells, data.min_count, are_classes=not data.keeps(cells.column))
     if len(told.get("values", ())) > MAX_CATEGORIES:
-        raise InputError(f"The label {cells.column!r} has {len(told['values']):,} classes; the limit is {MAX_CATEGORIES:,}.")
+        raise InputError(
+            f"The label {cells.column!r} has {len(told['values']):,} classes; the limit is {MAX_CATEGORIES:,}."
+        )
     return ColumnSummary(name=cells.column, **told)
 
 

@@ -9,10 +9,10 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from entire.data.extremes import CODES
 from entire.data.preprocessing import MAX_CATEGORIES
 from entire.errors import InputError
+from entire.tables.limits import MAX_COLUMNS
 from entire.tables.numbers import LARGEST_CELL
 from entire.tables.options import header_key
 
-MAX_COLUMNS = 50_000
 MAX_TEXT = 500
 MAX_SUMMARY_BYTES = 32_000_000
 

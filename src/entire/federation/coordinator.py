@@ -195,7 +195,12 @@ class Coordinator:
         for index in invited.indexes:
             member = self._books.members[index]
             assignment = Assignment(self._draws.local_seed(invited.round, index), self.model.correction(index))
-            yield Invitation(member.client, assignment)
+            digest = self._commitment(member.client) if self._config.screening.spot_checks else None
+            yield Invitation(member.client, assignment, (digest, member.examples) if digest else None)
+
+    def _commitment(self, client: str) -> str | None:
+        signed = self._books.period.signed
+        return signed.commitments.get(client) if signed else None
 
     def _well_formed(
         self, replies: Iterable[Reply], record: RoundRecord, chances: Mapping[int, float]
@@ -219,9 +224,7 @@ class Coordinator:
             sample = Sample(record.invited.round, self.model.weights, assignment, content)
             self._reservoir.consider(index, len(member.rulings), sample)
         travel = self._local.rate(member.examples) * self._local.steps(member.examples)
-        signed = self._books.period.signed
-        commitment = signed.commitments.get(member.client) if signed else None
-        return Update(index, content, correction, member.examples, travel, commitment)
+        return Update(index, content, correction, member.examples, travel, self._commitment(member.client))
 
     def _screened(self, updates: Iterable[Update], record: RoundRecord) -> Iterator[tuple[Update, float]]:
         """Those that enter the model, each with its scale."""

@@ -122,6 +122,7 @@ class Invitation:
 
     client: str
     assignment: Assignment
+    checked_on: tuple[str, int] | None = None  # With spot checks: the digest and number of the examples it signed with.
 
 
 @dataclass(frozen=True)

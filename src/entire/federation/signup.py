@@ -15,6 +15,11 @@ from entire.federation.fleet import Answer, Offer
 from entire.settings.schema import Config
 from entire.store.entries import SignedUp
 
+NOBODY_SIGNED = (
+    "None of the {:,} clients signed a contract. Their costs lie above what the menu "
+    "pays: design it for higher market.costs, or agree on higher prices."
+)
+
 
 @dataclass(frozen=True)
 class SignUp:
@@ -73,10 +78,7 @@ class Registrar:
                 f"{offer.listing_for(first).refusal}."
             )
         if not signed:
-            raise InputError(
-                f"None of the {len(answers):,} clients signed a contract. Their costs lie above what the menu "
-                "pays: design it for higher market.costs, or agree on higher prices."
-            )
+            raise InputError(NOBODY_SIGNED.format(len(answers)))
         items = [_Item(answer.participation, answer.reward, answer.agreed) for answer in signed]
         scales = self.scales(
             *(_distinct([item for item in items if item.agreed == agreed]) for agreed in (False, True))

@@ -77,9 +77,13 @@ class Table:
         """A row's cells as text, the margin's first."""
         return as_text(pd.Series([cells.iloc[index] for _, cells in self._frame.items()], dtype=object)).tolist()
 
+    def written(self, column: str) -> "pd.Series[str]":
+        """A column's cells as text, unchecked."""
+        return as_text(self._frame[column])
+
     def as_written(self) -> dict[str, list[str]]:
         """Every column as text, the margin too."""
-        return {name: as_text(self._frame[name]).tolist() for name in self._frame.columns}
+        return {name: self.written(name).tolist() for name in self._frame.columns}
 
     def words(self) -> "Iterator[pd.Series[str]]":
         """The cells that are more than digits, unchecked and indexed from 0, of each column that has any."""

@@ -18,8 +18,9 @@ from entire.errors import InputError
 from entire.fleets.flower import wire
 from entire.fleets.flower.identity import frozen_digest, shapes_for
 from entire.fleets.flower.keeping import keep
-from entire.fleets.flower.node_job import AppParts, NodeConfig, NodeJob
-from entire.fleets.flower.signing import accepts, decide
+from entire.fleets.flower.node_job import AppParts, NodeJob
+from entire.fleets.flower.node_settings import NodeConfig
+from entire.fleets.flower.signing import accepts, decide, would_sign
 from entire.learning.local import OwnLoop, PlainTrainer, Turn
 from entire.learning.losses import Loss
 from entire.learning.network import Network
@@ -68,8 +69,11 @@ def _discreet(
     def handler(message: Message, context: Context) -> Message:
         try:
             return Message(handle(message.content, context.node_config), reply_to=message)
-        except Exception:
-            _log.exception("entire could not handle %s", message.metadata.message_type)
+        except Exception as error:
+            is_explained = isinstance(error, InputError)
+            _log.error(
+                "entire could not handle %s: %s", message.metadata.message_type, error, exc_info=not is_explained
+            )
             return Message(Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, "See the node's own log."), reply_to=message)
 
     return handler
@@ -83,7 +87,9 @@ class _Client:
 
     def describe_table(self, content: RecordDict, config: NodeConfig) -> RecordDict:
         _refuse_exact_figures(config)
-        return wire.pack(NodeJob(self.app, config, _read(content, wire.Call).table).summary())
+        menu = _read(content, wire.MenuMessage)
+        job = NodeJob(self.app, config, menu.table)
+        return wire.pack(job.summary() if would_sign(menu, job) else None)
 
     def choose(self, content: RecordDict, config: NodeConfig) -> RecordDict:
         if problem := _too_new(content):
@@ -112,7 +118,8 @@ class _Client:
         reply = self._acknowledgement(frozen_digest(job.network) == task.notice.frozen)
         weights = _received(content, job.network, reply.has_frozen)
         assignment = Assignment(task.seed, wire.arrays_of(content, "correction").get("all"))
-        trainer = PlainTrainer(job.network, packed([job.dataset]), job.loss, self.app.own_loop)
+        dataset = job.signed_examples(*task.checked_on) if task.checked_on else job.dataset
+        trainer = PlainTrainer(job.network, packed([dataset]), job.loss, self.app.own_loop)
         start = time.perf_counter()
         (update,) = trainer.train(weights, task.local, [Turn(0, assignment)])
         _log.info("entire: trained round %s in %.3g seconds.", task.notice.round, time.perf_counter() - start)
@@ -151,8 +158,10 @@ def _read(content: RecordDict, kind: type[wire.Body]) -> wire.Body:
 
 
 def _refuse_exact_figures(config: NodeConfig) -> None:
-    if "max_epsilon" in config:
-        raise InputError("The server asks for exact figures on this node's rows, which its max_epsilon forbids.")
+    if "max_epsilon" in config or "max_delta" in config:
+        raise InputError(
+            "The server asks for exact figures on this node's rows, which max_epsilon and max_delta forbid."
+        )
 
 
 def _received(content: RecordDict, network: Network, has_frozen: bool) -> Weights:

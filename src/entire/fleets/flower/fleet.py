@@ -202,7 +202,12 @@ class FlowerFleet:
     def _task(self, current: Round, invitation: Invitation, model: RecordDict) -> RecordDict:
         notice, assignment = self._notice("invited", invitation.client, self._frozen), invitation.assignment
         task = wire.Task(
-            version=wire.VERSION, table=self._table, notice=notice, local=current.local, seed=assignment.seed
+            version=wire.VERSION,
+            table=self._table,
+            notice=notice,
+            local=current.local,
+            seed=assignment.seed,
+            checked_on=invitation.checked_on,
         )
         return self._with(model, invitation.client, task, assignment.correction)
 

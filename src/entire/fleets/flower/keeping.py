@@ -6,8 +6,7 @@ from pathlib import Path
 
 from entire.errors import InputError
 from entire.fleets.flower import wire
-from entire.fleets.flower.node_job import NodeConfig
-from entire.fleets.flower.node_settings import NodeSettingError
+from entire.fleets.flower.node_settings import NodeConfig, NodeSettingError
 from entire.home import given_path
 from entire.store.keys import fingerprint, read_public_key
 from entire.store.receipt_file import ReceiptError, Signed, add_line, last_signed, read_line

@@ -1,28 +1,29 @@
 """What a node trains: the model and the data that its app gives, or else its own table."""
 
-from collections.abc import Callable, Mapping, Sized
+import os
+from collections.abc import Callable, Sized
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from torch import nn
 
 from entire.data.examples import AnyDataset, Collate, prepared, size
+from entire.data.signed_rows import marks, marks_file, signed_part
 from entire.errors import InputError
+from entire.fleets.flower.node_settings import NodeConfig, NodeSettings
 from entire.home import given_path
 from entire.learning.local import OwnLoop
 from entire.learning.losses import Loss
 from entire.learning.network import Network, device_named
-from entire.settings.data import DataSection
 from entire.settings.table_task import TableTask
 
 if TYPE_CHECKING:  # They load pandas, and a node starts a process for each message.
     from entire.data.client_table import ClientExamples
     from entire.data.summary import TableSummary
     from entire.learning.table_job import TableJob
-
-NodeConfig = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -52,12 +53,7 @@ class NodeJob:
     @property
     def min_count(self) -> int:
         """The fewest rows that anything sent may rest on. The server can raise the node's own, and never lower it."""
-        own = self.config.get("min_count", DataSection().min_count)
-        if isinstance(own, bool) or not isinstance(own, int) or own < 1:
-            raise InputError(
-                f"This node's min_count is {own!r:.80}. Give a whole number of 1 or more, without quotes, as in "
-                "--node-config 'min_count=10'."
-            )
+        own = NodeSettings.of(self.config).min_count
         return max(own, self.asked, self.table.data.min_count if self.table else 1)
 
     @cached_property
@@ -83,12 +79,33 @@ class NodeJob:
     def loss(self) -> Loss:
         return self.app.loss if self.app.data else self._table_job.loss
 
+    @property
+    def notes(self) -> list[str]:
+        """What the owner should know of how its table was read. They may quote cells, so they are never sent."""
+        return [] if self.app.data else self._examples.notes
+
     def refuse_too_few_examples(self) -> None:
         """An update from a few rows is a figure on them."""
         if size(self.dataset) < self.min_count:
             raise InputError(
                 f"This node has fewer training examples than min_count = {self.min_count}, so it sends no update."
             )
+
+    def note_signed_rows(self, digest: str) -> None:
+        """So that they can be found in the table once it has grown. In a read-only folder, only their number tells."""
+        if self.app.data is None:
+            with (
+                suppress(OSError),
+                open(marks_file(self._file, digest), "wb", opener=partial(os.open, mode=0o600)) as file,
+            ):
+                file.writelines(marks(self._examples.train))
+
+    def signed_examples(self, digest: str, count: int) -> AnyDataset:
+        """A count below `min_count` would let a server test its guess of a single row."""
+        table = None if self.app.data else self._file
+        if (part := signed_part(self.dataset, digest, max(count, self.min_count), table)) is None:
+            raise InputError("Examples that this node signed with were changed or removed. Put them back, to be paid.")
+        return part
 
     def summary(self) -> "TableSummary":
         return self._table_job.summary(self._file)
@@ -109,4 +126,4 @@ class NodeJob:
 
         if self.table is None or self.app.data:
             raise InputError("Give both entire.flower.serve and add_handlers a model, or neither, to train on tables.")
-        return TableJob(self.table, self.config)
+        return TableJob(self.table, self.config, self.min_count)

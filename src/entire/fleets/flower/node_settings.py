@@ -1,19 +1,20 @@
 """The keys of a node's own configuration that entire reads. The app may have others."""
 
 import difflib
-from typing import Annotated
+from collections.abc import Mapping
+from typing import Annotated, Any
 
 from pydantic import ConfigDict, Field, ValidationError
 
 from entire.arrays import LARGEST, SMALLEST
 from entire.contracts.market import MAX_COST_EXPONENT
 from entire.errors import InputError
-from entire.fleets.flower.node_job import NodeConfig
-from entire.settings.data import TableFormat
+from entire.settings.data import DataSection, TableFormat
 from entire.tables.options import header_key
 
+NodeConfig = Mapping[str, Any]
 _Positive = Annotated[float, Field(ge=SMALLEST, le=LARGEST)]
-_SAFEGUARDS = ("max_epsilon", "max_delta", "operator_key", "receipts")
+_SAFEGUARDS = ("max_epsilon", "max_delta", "min_count", "operator_key", "receipts")
 _LIKENESS = 0.85
 
 
@@ -35,6 +36,7 @@ class NodeSettings(TableFormat):
     cost_exponent: float | None = Field(default=None, ge=1, le=MAX_COST_EXPONENT)
     max_epsilon: float | None = Field(default=None, ge=0)
     max_delta: float | None = Field(default=None, ge=0, lt=1)
+    min_count: int = Field(default=DataSection().min_count, ge=1, strict=True)
     device: str = "cpu"
     receipts: str | None = Field(default=None, min_length=1)
     operator_key: str | None = Field(default=None, min_length=1)

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 from flwr.app import RecordDict
 
@@ -56,6 +57,25 @@ def admitted_nodes(post: Post, config: Config) -> dict[str, Node]:
     return admitted(nodes)
 
 
+def menu_message(config: Config, listing: Listing, work: wire.Work | None, table: TableTask | None) -> RecordDict:
+    privacy, screening = privacy_policy(config), config.screening
+    levels = listing.items.participation.tolist()
+    promised = listing.epsilons if privacy.secret_draws else ()  # Removable noise promises nothing.
+    menu = wire.MenuMessage(
+        version=wire.VERSION,
+        basis=basis_of(config),
+        participation=levels,
+        reward=listing.items.reward.tolist(),
+        epsilon=list(promised) or [None] * len(levels),
+        delta=listing.delta if promised else None,
+        work=work,
+        table=table,
+        commit=screening.spot_checks > 0 or (screening.enabled and privacy.may_react_to_replies),
+        spot_checks=screening.spot_checks,
+    )
+    return wire.pack(menu)
+
+
 @dataclass(frozen=True)
 class Recruiter:
     """Puts an offer for some `work` to nodes."""
@@ -84,7 +104,8 @@ class Recruiter:
         rules, obstacles = self.config.federation, {}
         shown = {client: offer.listing_for(client, node.name) for client, node in nodes.items()}
         asked = {client: node for client, node in nodes.items() if not shown[client].refusal}
-        letters = (Letter(client, node, self._menu(shown[client])) for client, node in asked.items())
+        menu = partial(menu_message, self.config, work=self.work, table=self.table)
+        letters = (Letter(client, node, menu(shown[client])) for client, node in asked.items())
         replies = self.post.exchange(f"query.{wire.MENU}", letters, rules.round_seconds)
         choices = {client: _choice(content, shown[client].items) for client, content in replies}
         for client, node in nodes.items():
@@ -114,24 +135,6 @@ class Recruiter:
         if len(obstacles) == len(nodes):
             name, obstacle = next(iter(obstacles.items()))
             raise InputError(f"None of the {len(nodes):,} nodes could sign. The first is {name!r}: {obstacle}.")
-
-    def _menu(self, listing: Listing) -> RecordDict:
-        privacy, screening = privacy_policy(self.config), self.config.screening
-        levels = listing.items.participation.tolist()
-        promised = listing.epsilons if privacy.secret_draws else ()  # Removable noise promises nothing.
-        menu = wire.MenuMessage(
-            version=wire.VERSION,
-            basis=basis_of(self.config),
-            participation=levels,
-            reward=listing.items.reward.tolist(),
-            epsilon=list(promised) or [None] * len(levels),
-            delta=listing.delta if promised else None,
-            work=self.work,
-            table=self.table,
-            commit=screening.spot_checks > 0 or (screening.enabled and privacy.may_react_to_replies),
-            spot_checks=screening.spot_checks,
-        )
-        return wire.pack(menu)
 
     def _obstacle(self, choice: wire.Choice | None) -> str | None:
         if choice is None:

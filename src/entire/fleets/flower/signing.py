@@ -12,8 +12,8 @@ from entire.errors import InputError
 from entire.fleets.flower import wire
 from entire.fleets.flower.identity import frozen_digest, tensors_digest
 from entire.fleets.flower.keeping import check_keeping
-from entire.fleets.flower.node_job import NodeConfig, NodeJob
-from entire.fleets.flower.node_settings import NodeSettingError, NodeSettings
+from entire.fleets.flower.node_job import NodeJob
+from entire.fleets.flower.node_settings import NodeConfig, NodeSettingError, NodeSettings
 from entire.fleets.flower.rehearsal import seconds_a_round
 from entire.home import given_path
 from entire.learning.network import device_named
@@ -28,6 +28,11 @@ def decide(menu: wire.MenuMessage, job: NodeJob) -> wire.Choice:
     except NodeSettingError as error:
         _log.error("entire: declined, since %s", error)
         return wire.Choice(unable="setting", setting=error.key)
+
+
+def would_sign(menu: wire.MenuMessage, job: NodeJob) -> bool:
+    """By the prices alone."""
+    return _pick(menu, checked_settings(job)) != STAYS_OUT
 
 
 def checked_settings(job: NodeJob) -> NodeSettings:
@@ -58,6 +63,9 @@ def _decided(menu: wire.MenuMessage, job: NodeJob, settings: NodeSettings) -> wi
         if work and frozen_digest(job.network) != work.frozen:
             _log.error("entire: declined, since this node's frozen weights differ from the server's. Load the same.")
             return wire.Choice(unable="frozen")
+        job.refuse_too_few_examples()
+        for note in job.notes:
+            _log.warning("entire: %r", note)
         digest = commitment(job.dataset, checked=menu.spot_checks > 0) if menu.commit else None
         seconds = seconds_a_round(job.network, job.dataset, job.loss, own_loop, work.local if work else LocalSection())
     except Exception:
@@ -70,8 +78,11 @@ def _decided(menu: wire.MenuMessage, job: NodeJob, settings: NodeSettings) -> wi
     if item == STAYS_OUT:
         _log.info("entire: declined the menu, since no item covers this node's cost within its limits on ε and δ.")
         return wire.Choice()
-    if menu.spot_checks:
-        _log.info("entire: this run has spot checks. Keep these examples as they are: their digest is %s.", digest)
+    if menu.spot_checks and digest:
+        job.note_signed_rows(digest)
+        _log.info(
+            "entire: this run has spot checks. Add examples if you like, but keep these: their digest is %s.", digest
+        )
     return wire.Choice(item=item, examples=size(job.dataset), own_loop=own_loop is not None, commitment=digest)
 
 

@@ -65,7 +65,7 @@ def survey(grid: Grid, config: Config, offer: Offer) -> dict[str, Described]:
 
 
 def heard(described: Mapping[str, Described], config: Config) -> dict[str, TableSummary]:
-    """By name, the summaries that have a say in the encoding, each with no more weight than it will have in the model."""
+    """By name, the summaries that have a say in the encoding, each with the weight that it has in the model."""
     summaries = _like_most(dict(described.values())) if described else {}
     sizes = believed_sizes([summary.rows for summary in summaries.values()], config.federation.max_examples)
     return {name: summary.capped(size) for (name, summary), size in zip(summaries.items(), sizes, strict=True)}

@@ -20,6 +20,7 @@ from entire.settings.training import LocalSection
 MENU, NOTICE, TRAIN = "entire_menu", "entire_notice", "entire"
 SURVEY, ASSESS = "entire_survey", "entire_assess"
 MAX_EXAMPLES = 10**12
+NOTHING = "{}"
 # Raise it whenever a node of the version before would do the wrong thing with a message.
 VERSION = 3
 # A node of version 1 drops, in silence, any local setting but these.
@@ -136,11 +137,15 @@ class Notice(BaseModel):
 
 
 class Task(Call):
-    """An invitation to train. Frozen weights come with it only for a node that lacks them."""
+    """An invitation to train. Frozen weights come with it only for a node that lacks them.
+
+    With spot checks, `checked_on` has the digest and the number of the examples that the node signed with.
+    """
 
     notice: Notice
     local: LocalTraining
     seed: int
+    checked_on: tuple[str, int] | None = None
 
 
 class Question(Call):
@@ -158,7 +163,7 @@ Body = TypeVar("Body", bound=BaseModel)
 
 
 def pack(body: BaseModel | None, **arrays: Mapping[str, Array]) -> RecordDict:
-    text = body.model_dump_json(by_alias=True) if body else "{}"
+    text = body.model_dump_json(by_alias=True) if body else NOTHING
     # Flower files objects by their content, and a node that foresees one can spoil it for everybody.
     salt = "".join(secrets.choice(string.ascii_letters) for _ in range(20))
     content = RecordDict({"body": ConfigRecord({"json": text, "salt": salt})})
