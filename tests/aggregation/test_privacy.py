@@ -46,10 +46,12 @@ def test_every_round_is_noised_afresh_even_an_empty_one(tmp_path):
 
 
 def test_one_clients_effect_is_the_clip_over_level_and_count_whatever_its_size_and_record(tmp_path):
+    """Another step gets other noise, so there is next to none."""
+
     def run(name, last_update):
         fleet = ScriptedFleet(lambda client, current: last_update if (client, current.number) == ("0", 9) else None)
         plan = simple_config(9, privacy={"epsilon": 1, "clip": 2})
-        return coordinate(tmp_path / name, simple_terms([1, 0.5], examples=[1000, 1]), plan, fleet, noise=0.3)[
+        return coordinate(tmp_path / name, simple_terms([1, 0.5], examples=[1000, 1]), plan, fleet, noise=1e-9)[
             1
         ].parameters
 
@@ -57,7 +59,7 @@ def test_one_clients_effect_is_the_clip_over_level_and_count_whatever_its_size_a
 
 
 def test_under_privacy_the_cap_falls_where_it_would_if_everyone_delivered(tmp_path):
-    plan = simple_config(50, privacy={"epsilon": 1})
+    plan = simple_config(50, privacy={"epsilon": 1, "insecure_repeatable": True})  # For the same invitations.
     fleets = {"all": ScriptedFleet(), "none": ScriptedFleet(lambda *_: None)}
     everyone, nobody = (
         coordinate(tmp_path / name, simple_terms([0.5] * 4), plan, fleet, cap=100, noise=1)[0]

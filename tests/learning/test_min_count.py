@@ -170,7 +170,10 @@ def test_a_node_keeps_the_higher_of_its_own_floor_and_the_servers(grid, server, 
 
 @pytest.mark.parametrize(
     ("change", "logged"),
-    [({"examples": 4}, "fewer training examples than min_count = 5"), ({"min_count": "5"}, "Give a whole number")],
+    [
+        ({"examples": 4}, "fewer training examples than min_count = 5"),
+        ({"min_count": "5"}, "should be a valid integer"),
+    ],
 )
 def test_a_node_with_too_few_rows_or_a_bad_floor_sends_no_update(grid, caplog, change, logged):
     grid.configs["a"] |= change

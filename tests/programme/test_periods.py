@@ -137,7 +137,7 @@ def test_new_rows_and_a_new_client_get_a_new_digest_and_the_old_encoding(cli):
     write_table()
     assert cli("run", "--out", "run", **SMALL, **TABLE).code == 0
     encoding, rows = Path("run/preprocessing.json").read_bytes(), Path("data/pumps.csv").read_text().splitlines()
-    late = [f"late,rotary,{500 + number},{row.split(',', 3)[3]}" for number, row in enumerate(rows[1:31])]
+    late = [f"late,rotary,{60 + number},{row.split(',', 3)[3]}" for number, row in enumerate(rows[1:31])]
     kept = [row for row in rows if not row.startswith("north")]
     Path("data/pumps.csv").write_text("\n".join([*kept, *late]) + "\n")
     done = cli("extend", "run", "--budget", 20)

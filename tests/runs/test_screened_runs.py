@@ -10,7 +10,7 @@ from flwr.app import Array
 from torch import nn
 
 import entire
-from entire.accounts.spot_checks import sampled_work
+from entire.screening.sample_file import SampleFile
 from flower_grid import examples
 from support import blobs, posted, train
 
@@ -102,14 +102,15 @@ def test_a_node_is_told_its_verdicts_and_its_held_pay_but_no_score(grid, caplog)
     assert all(caplog.text.count(sentence) == 1 for sentence in result.unchecked)
 
 
-def test_on_flower_the_secrets_follow_from_nothing_that_is_sent(grid, tmp_path):
+def test_on_flower_the_secrets_follow_from_nothing_that_is_sent(cli, grid, tmp_path):
     """Two runs send the same and get the same, and keep different work."""
     kept = []
     for attempt in "12":
         torch.manual_seed(0)
         grid.serve("contracts.budget = 60", rounds=30, screening={"spot_checks": 6}, reference=examples(60))
         run = (tmp_path / "run").rename(tmp_path / attempt)
-        kept.append([sample.round for sample in sampled_work(run, "a").samples])
+        cli("spot-check", run, "a", "--out", "work", "--force")
+        kept.append([sample.round for sample in SampleFile.read(Path("work")).samples])
         assert (run / "private/secret").read_text() not in json.dumps(posted(run, "opened")) + str(grid.receipts("a"))
     assert kept[0] != kept[1]
 

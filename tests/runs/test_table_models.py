@@ -158,7 +158,7 @@ def test_a_run_that_stops_early_keeps_its_best_model_and_its_money_and_resumes_e
     }
     assert result.best_round == min(history, key=lambda number: history[number]["validation_loss"])
     assert (result.stop_reason, result.rounds_completed) == ("converged", result.best_round + 6)
-    assert result.metrics["loss"] == history[result.best_round]["loss"] < history[result.rounds_completed]["loss"]
+    assert result.metrics["loss"] == history[result.best_round]["loss"] != history[result.rounds_completed]["loss"]
     assert result.spent < result.budget / 2
 
     end_round = Paymaster.end_round

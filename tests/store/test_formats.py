@@ -124,12 +124,19 @@ def assert_ends_as_released(cli, stored, run, result):
     expected, tolerance = stored.expected, 0 if stored.state == "finished" else 1e-4
     assert only(cli("statement", run, "--json").json, expected["statement"]) == expected["statement"]
     measured = ("accuracy", "metrics", "train_seconds", "warnings", "by_client", "start_metrics")
+    is_floored = stored.state == "interrupted" and "format-2" in str(stored)  # It closes under min_count now.
+    measured += ("diagnostics",) * is_floored
     counted = {name: value for name, value in expected["result"].items() if name not in measured}
     assert only(result, counted) == counted
     metrics = expected["result"]["metrics"]
     assert only(result["metrics"], metrics) == pytest.approx(metrics, abs=100 * tolerance, rel=0)
     for name in ("by_client", "start_metrics") & expected["result"].keys():
-        released = dict(leaves(expected["result"][name]))
+        released = expected["result"][name]
+        if name == "by_client" and is_floored:
+            listed = {line["client"] for line in result[name]}
+            assert listed >= {line["client"] for line in released if line["examples"] >= 10}
+            released = [line for line in released if line["client"] in listed]
+        released = dict(leaves(released))
         assert only(dict(leaves(result[name])), released) == pytest.approx(released, abs=100 * tolerance)
     assert result["accuracy"] == result["metrics"].get("accuracy")
     assert set(result["warnings"]) >= set(expected["result"]["warnings"])

@@ -114,14 +114,13 @@ def test_a_huge_feature_or_label_is_named(tmp_path, suffix, column, task):
         corpus(tmp_path / f"t{suffix}", task=task)
 
 
-def test_large_features_are_read_unless_a_test_row_would_overflow_the_model(tmp_path):
+def test_large_features_are_read_and_a_far_test_cell_counts_as_a_gap(tmp_path):
     frame = pd.DataFrame({"x": np.arange(20.0) * 1e30, "y": np.arange(20) % 2})
     frame.to_csv(tmp_path / "stars.csv", index=False)
     assert corpus(tmp_path / "stars.csv").train.inputs.abs().max() < 3
     frame.loc[3, "x"] = 1e90
     frame.to_csv(tmp_path / "test.csv", index=False)
-    with pytest.raises(EntireError, match=r"test\.csv, row 5, column 'x'.*too far"):
-        corpus(tmp_path / "stars.csv", test_file="test.csv")
+    assert corpus(tmp_path / "stars.csv", test_file="test.csv").test.inputs[3, 0] == 0
 
 
 @pytest.mark.parametrize("name", ["x", "y", "x_test", "y_test"])

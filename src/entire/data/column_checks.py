@@ -67,7 +67,7 @@ def _label_faults(
     recode = f"Give it the same codes in every table. {_or_keep(label, data)}"
     if encoding.categories is None:
         yield from _number_faults(label, encoding, data)
-    elif marks := [*label.codes, *(name for name in label.values if name.lower() in _UNKNOWN)]:
+    elif marks := list[float | str]((*label.codes, *(name for name in label.values if name.lower() in _UNKNOWN))):
         yield _is_it_a_gap(label, marks, data)
     elif pair := _other_classes(label, vouched=data.task is not None):
         one, other = (f"{sorted(label.listings[client])!r:.100} at {client!r}" for client in pair)

@@ -27,7 +27,7 @@ def value_key(name: str) -> str:
 def common_values(rows: Mapping[str, int], min_count: int, *, are_classes: bool = False) -> dict[str, int]:
     """One table's values that have `min_count` rows, from the rows of each spelling."""
     are_whole = all(number[0].endswith(".0") for number in map(_NUMBER.fullmatch, rows) if number and "." in number[0])
-    common = {}
+    common: dict[str, int] = {}
     for key, names in _by_key(rows).items():
         frequent = [name for name in names if rows[name] >= min_count]
         if are_whole and _NUMBER.fullmatch(key):  # Programs write 1.0 for 1 as they please.

@@ -13,22 +13,10 @@ def applying(settings: Mapping[str, Any], origin: Origin, *, has_table: bool, is
     """`is_dealt` says that the clients were made up, and not named by the data."""
     values = dict(dotted(settings))
     given, is_configured, is_real = values.get, origin == "command", origin == "flower"
-    has_menu_file = bool(given("contracts.menu") or given("contracts.terms"))
-    stores_updates = given("training.aggregator") not in ("unbiased", "average")
-    is_private, has_spot_checks = bool(given("privacy.epsilon")), bool(given("screening.spot_checks"))
-    drops_out = given("population.availability") != 1
     # The longest of these that a key starts with decides.
     applies = {
         "market": origin != "python",
-        "contracts.mechanism": not given("contracts.menu"),
-        "contracts.menu_format": has_menu_file,
-        "contracts.overrun_risk": given("contracts.budget_rule") == "hard",
         "population": not is_real,
-        "population.types": is_configured
-        and not any(key.startswith("population.costs") and values[key] for key in values),
-        "population.cost_factor": is_configured,
-        "population.outage_rounds": drops_out and not is_real,
-        "population.faked_share": any(key.startswith("population.cheats.") and values[key] for key in values),
         "data": has_table,
         **dict.fromkeys(("data.class_weights", "data.min_count"), True),
         **dict.fromkeys(("data.name", "data.path"), is_configured and not given("data.file")),
@@ -40,13 +28,9 @@ def applying(settings: Mapping[str, Any], origin: Origin, *, has_table: bool, is
         "data.concentration": is_configured and is_dealt and given("data.partition") == "dirichlet",
         "model.name": is_configured or has_table,
         "training.workers": not is_real,
-        "training.forget_after": stores_updates,
-        "training.max_state_gb": stores_updates or has_spot_checks,
-        "screening.hold_until_checked": has_spot_checks,
         "federation": is_real,
         "federation.round_every": is_real or bool(given("federation.round_every")),
         "federation.signing_key": True,
-        "federation.pad_private_rounds": is_real and is_private,
     }
 
     def is_used(key: str) -> bool:

@@ -145,7 +145,7 @@ class _FlowerDoor(Door):
 
     def _table_job(self, config: Config, encoding: dict[str, Any]) -> Job:
         task = TableTask.of(config, encoding)
-        table, own = TableJob(task, config.data.model_dump()), dict(self.own)
+        table, own = TableJob(task, config.data.model_dump()), dict[str, Any](self.own)
         own["test"] = config.data.test_file if own["test"] is None else own["test"]
         for name, given in own.items():
             if isinstance(given, str | os.PathLike):
