@@ -23,6 +23,7 @@ from entire.federation.gains import tally_metrics
 from entire.learning.assessing import assess
 from entire.learning.network import Network
 from entire.settings.resolved import LocalTraining
+from fixtures.make import write_table
 from flower_grid import examples, make_model
 from support import blobs, posted, train
 
@@ -126,6 +127,15 @@ def test_tiny_simulated_clients_train_but_tell_no_fit(tmp_path, monkeypatch):
     monkeypatch.setattr("entire.aggregation.fit.FitPool.add", lambda pool, fit, share, chance: told.append(share))
     result = train(nn.Linear(6, 3), blobs([3, 17]), tmp_path, budget=50, rounds=2, server_optimiser="shrinkage")
     assert (result.updates, told[1:]) == (4, [0.85, 0.85])  # The first is the rehearsal's.
+
+
+def test_clients_that_were_dealt_one_table_have_one_holder_and_tell_their_fit(cli, monkeypatch):
+    told = []
+    monkeypatch.setattr("entire.aggregation.fit.FitPool.add", lambda pool, fit, share, chance: told.append(share))
+    write_table()
+    data = {"data__file": "data/pumps.csv", "data__label": "state", "data__ignore": '["plant"]'}
+    done = cli("run", "--out", "run", "--json", market__clients=40, training__rounds=3, training__workers=1, **data)
+    assert 0 < done.json["updates"] <= len(told)
 
 
 def test_class_weights_do_not_show_how_few_rows_a_client_has_of_a_class(tmp_path):

@@ -146,7 +146,9 @@ def test_new_rows_and_a_new_client_get_a_new_digest_and_the_old_encoding(cli):
     assert len({one["data_digest"] for one in posted("run", "period opened")}) == 2
     assert (accounts("run")["north"].status, accounts("run")["late"].status) == ("left", "active")
 
-    Path("data/pumps.csv").write_text("\n".join([*kept, *late, "late,vane,50,50,broken"]) + "\n")
+    Path("data/pumps.csv").write_text(
+        "\n".join([*kept, *late, *(f"late,vane,5{n},50,broken" for n in range(10))]) + "\n"
+    )
     done = cli("extend", "run", "--budget", 20)
     assert (done.code, "broken" in done.err, entire.statement("run").periods) == (2, True, 2), done.err
 

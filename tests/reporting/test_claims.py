@@ -42,5 +42,5 @@ def test_the_settings_are_those_that_applied(cli, tmp_path, monkeypatch, data, s
     assert cli("run", "job.toml", "--out", "run").code == 0
     keys = set(re.findall(r">([a-z]+\.[a-z_.]+)<", (tmp_path / "run/report.html").read_text()))
     assert keys >= {"training.rounds", *(f"data.{key}" for key in shown.split())}
-    unused = {"population.faked_share", "screening.hold_until_checked", "contracts.menu_format.encoding"}
+    unused = {"federation.signup_seconds", "federation.allow_unauthenticated"}
     assert not keys & {*unused, *(f"data.{key}" for key in hidden.split())}

@@ -125,7 +125,7 @@ def assert_ends_as_released(cli, stored, run, result):
     assert only(cli("statement", run, "--json").json, expected["statement"]) == expected["statement"]
     measured = ("accuracy", "metrics", "train_seconds", "warnings", "by_client", "start_metrics")
     is_floored = stored.state == "interrupted" and "format-2" in str(stored)  # It closes under min_count now.
-    measured += ("diagnostics",) * is_floored
+    measured += ("confusion_matrix",) * is_floored
     counted = {name: value for name, value in expected["result"].items() if name not in measured}
     assert only(result, counted) == counted
     metrics = expected["result"]["metrics"]

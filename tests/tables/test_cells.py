@@ -120,7 +120,7 @@ def test_large_features_are_read_and_a_far_test_cell_counts_as_a_gap(tmp_path):
     assert corpus(tmp_path / "stars.csv").train.inputs.abs().max() < 3
     frame.loc[3, "x"] = 1e90
     frame.to_csv(tmp_path / "test.csv", index=False)
-    assert corpus(tmp_path / "stars.csv", test_file="test.csv").test.inputs[3, 0] == 0
+    assert corpus(tmp_path / "stars.csv", test_file="test.csv").test[3][0] == 0
 
 
 @pytest.mark.parametrize("name", ["x", "y", "x_test", "y_test"])

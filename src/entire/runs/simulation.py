@@ -54,6 +54,7 @@ class Simulation:
     """A model and simulated clients. `datasets` and `costs`, for the whole run, are in the order of their names.
 
     `client_tests` has the clients' own held-out examples. The owners name the client of each of the server's examples.
+    Clients that were `dealt` their examples have one holder between them.
     """
 
     model: nn.Module
@@ -68,6 +69,7 @@ class Simulation:
     client_tests: Mapping[str, AnyDataset] = field(default_factory=dict)
     test_owners: Array | None = None
     validation_owners: Array | None = None
+    dealt: bool = False
 
     def job(self, config: Config, earlier: Sequence[Roster] = ()) -> Job:
         device = device_named(config.training.device)
@@ -83,7 +85,9 @@ class Simulation:
         network = Network(warm_started(self.model, config), device)
         initial = network.read()
         owners = {f"the client {name!r}": dataset for name, dataset in self.datasets.items()}
-        trainer = choose_trainer(network, datasets, self.loss, self.own_loop, next(iter(owners)), floor)
+        trainer = choose_trainer(
+            network, datasets, self.loss, self.own_loop, next(iter(owners)), 1 if self.dealt else floor
+        )
         threads = torch.get_num_threads() if fine_tunes and count == 1 else None
         workers = Workers(trainer, initial.parameters, count, threads, sgd=sgd)
         randomness, population = Randomness.from_seed(config.seed), config.population

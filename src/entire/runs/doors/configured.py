@@ -140,6 +140,7 @@ class ConfiguredDoor(Door):
             client_tests=client_tests(corpus, set(datasets)),
             test_owners=corpus.test_owners,
             validation_owners=validation.owners,
+            dealt=corpus.owners is None,
         )
         job = simulation.job(config, earlier)
         return replace(job, encoding=corpus.preprocessing, warnings=[*corpus.warnings, *job.warnings])
