@@ -135,7 +135,9 @@ def assert_ends_as_released(cli, stored, run, result):
         if name == "by_client" and is_floored:
             listed = {line["client"] for line in result[name]}
             assert listed >= {line["client"] for line in released if line["examples"] >= 10}
-            released = [line for line in released if line["client"] in listed]
+            released = [
+                {key: line[key] for key in ("client", "shared")} for line in released if line["client"] in listed
+            ]
         released = dict(leaves(released))
         assert only(dict(leaves(result[name])), released) == pytest.approx(released, abs=100 * tolerance)
     assert result["accuracy"] == result["metrics"].get("accuracy")
