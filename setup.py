@@ -5,10 +5,10 @@ from pathlib import Path
 
 from setuptools import Extension, setup
 
-KERNEL = Path("src/entire/learning/kernel")
+KERNEL = Path("src/entire/torch/fast/kernel")
 builds = [
     Extension(
-        f"entire.learning.kernel.{source.stem}",
+        f"entire.torch.fast.kernel.{source.stem}",
         [source.as_posix()],
         depends=sorted(header.as_posix() for header in KERNEL.glob("*.h")),
         libraries=["m"],

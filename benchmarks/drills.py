@@ -323,7 +323,7 @@ def memory(drill):
     from torch import nn
 
     import entire.flower
-    from entire.fleets.flower import wire
+    from entire.flower import messages
 
     model = nn.Linear(1000, 1000)
     changes = {name: tensor.numpy() for name, tensor in model.state_dict().items()}
@@ -338,14 +338,16 @@ def memory(drill):
             return self.nodes
 
         def push_messages(self, messages):
-            messages[0].content = wire.pack(None)
+            messages[0].content = messages.pack(None)
             messages[0].metadata.__dict__["_message_id"] = str(len(self.sent))
             self.sent.append(messages[0])
             return [messages[0].metadata.message_id]
 
         def pull_messages(self, ids):
             return [
-                Message(wire.pack(wire.Choice(item=0, examples=1), changes=changes), reply_to=self.sent[int(ids[0])])
+                Message(
+                    messages.pack(messages.Choice(item=0, examples=1), changes=changes), reply_to=self.sent[int(ids[0])]
+                )
             ]
 
     peaks = {}

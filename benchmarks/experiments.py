@@ -4,10 +4,10 @@ from pathlib import Path
 
 import numpy as np
 
-from entire.offers.forecast import make_plan, planned_offer
+from entire.config.loading import build_config
 from entire.reporting.charts import Chart, Series, render
 from entire.reporting.comparisons import comparison_sheet, failure_lines, summarise
-from entire.settings.loading import build_config
+from entire.server.budget_plan import make_plan, planned_offer
 from entire.studies.grid import axis, make_grid
 from entire.studies.running import Runner
 from measure import data_settings, header, parser, row

@@ -4,10 +4,10 @@ import numpy as np
 from scipy.special import softmax
 from sklearn import metrics
 
-from entire.aggregation.metrics import Units
-from entire.aggregation.tally import merged
-from entire.federation.gains import tally_metrics
-from entire.learning.predictions import Classified
+from entire.evaluation.client_scores import tally_metrics
+from entire.evaluation.metrics import Units
+from entire.evaluation.predictions import Classified
+from entire.evaluation.tally import merged
 
 CLIENTS, DRAWS = 4, 100
 NAMES = ("accuracy", "auroc", "average_precision", "balanced_accuracy")

@@ -84,10 +84,10 @@ def accuracy(arguments):
 
 def write_year(folder, pattern, rounds, clients=100_000, cohort=1000):
     """Twelve periods with the settings of the run in `pattern`, a tenth of the clients away from each, and payouts."""
-    from entire.accounts.keeper import keeping_books, read_books
     from entire.contracts.money import Terms
-    from entire.store import entries
-    from entire.store.ledger import create_ledger
+    from entire.ledger import entries
+    from entire.ledger.bookkeeper import keeping_books, read_books
+    from entire.ledger.journal import create_ledger
 
     model, rng = read_books(pattern), np.random.default_rng(0)
     period = model.period.opened.model_copy(update={"added": 10**12, "rounds": rounds})

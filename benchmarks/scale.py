@@ -21,8 +21,9 @@ def million_types():
 
 
 def ten_epsilons():
-    from entire.offers.offer import configured_menu, make_offer
-    from entire.settings.loading import load_config
+    from entire.config.loading import load_config
+    from entire.contracts.configured import configured_menu
+    from entire.server.offer import make_offer
 
     for epsilon in (1, 3, 8):
         config, start = load_config(None, [f"privacy.epsilon={epsilon}"]), time.perf_counter()
@@ -37,8 +38,8 @@ class InstantFleet:
         pass
 
     def train(self, current, invitations):
-        from entire.federation.fleet import Reply
-        from entire.weights import Weights
+        from entire.core.weights import Weights
+        from entire.server.fleet import Reply
 
         update = Weights(np.full_like(current.weights.parameters, 1e-3))
         return (Reply(invitation.client, current.number, current.attempt, update) for invitation in invitations)
@@ -48,15 +49,16 @@ def coordinate(folder, clients, level, parameters, rounds):
     """The seconds that each round takes with `drift` and `systematic`, the heaviest choices, and no screen."""
     from fractions import Fraction
 
-    from entire.accounts.keeper import keeping_books
-    from entire.aggregation.global_model import initial_state
+    from entire.config.loading import validated
+    from entire.config.resolved import ResolvedConfig
     from entire.contracts.money import Terms
-    from entire.federation.coordinator import Coordinator, Learner, Scrutiny
-    from entire.settings.loading import validated
-    from entire.settings.resolved import ResolvedConfig
-    from entire.store import entries
-    from entire.store.ledger import create_ledger
-    from entire.weights import Layout, Weights
+    from entire.core.weights import Layout, Weights
+    from entire.ledger import entries
+    from entire.ledger.bookkeeper import keeping_books
+    from entire.ledger.journal import create_ledger
+    from entire.server.coordinator import Coordinator, UpdateChecks
+    from entire.server.global_model import initial_state
+    from entire.server.learner import Learner
 
     levels = np.minimum(1, level * np.linspace(0.5, 1.5, 10) if level < 1 else np.ones(10)).tolist()
     training = {"rounds": rounds, "schedule": "systematic", "aggregator": "drift", "server_optimiser": "adam"}
@@ -76,7 +78,7 @@ def coordinate(folder, clients, level, parameters, rounds):
     create_ledger(folder, opening, initial_state(Weights(np.zeros(parameters, np.float32))))
     with keeping_books(folder) as keeper:
         learner = Learner(Layout({"w": (parameters,)}), lambda _: {})
-        Coordinator(config, keeper, InstantFleet(), learner, Scrutiny(), None).run()
+        Coordinator(config, keeper, InstantFleet(), learner, UpdateChecks(), None).run()
         return [ended.seconds for ended in keeper.books.period.rounds]
 
 

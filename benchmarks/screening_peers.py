@@ -9,10 +9,10 @@ import copy
 
 import numpy as np
 
-from entire.learning.local import Turn
-from entire.learning.paths import choose_trainer
-from entire.local_work import Assignment
-from entire.screening.verdict import Verdict
+from entire.core.weights import Assignment
+from entire.ledger.verdicts import Verdict
+from entire.server.learner import Turn
+from entire.torch.fast.trainer_selection import choose_trainer
 
 
 def own_change(update):

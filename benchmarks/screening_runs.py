@@ -13,14 +13,14 @@ import numpy as np
 import pandas as pd
 import torch
 
-from entire.accounts.keeper import read_books
+from entire.config.loading import build_config
+from entire.core.randomness import Randomness
 from entire.data.examples import Examples
-from entire.federation.coordinator import Scrutiny
-from entire.fleets.simulated.cheats import cast_cheats
-from entire.randomness import Randomness
-from entire.runs.doors import configured
+from entire.ledger.bookkeeper import read_books
+from entire.runs.builders import configured
 from entire.runs.lifecycle import start_or_resume
-from entire.settings.loading import build_config
+from entire.server.coordinator import UpdateChecks
+from entire.simulation.cheats import cast_cheats
 from screening_peers import PEERS
 
 
@@ -53,13 +53,13 @@ class Figures:
     clients: pd.DataFrame
 
 
-class _Door(configured.ConfiguredDoor):
+class _Door(configured.ConfiguredBuilder):
     def __init__(self, run):
         self.run = run
         own = {"off": {"screening.enabled": False}} | {peer: {"training.aggregator": "average"} for peer in PEERS}
         super().__init__(build_config({}, Path.cwd(), {"training.workers": 1} | run.settings | own.get(run.rule, {})))
 
-    def prepare(self, config, books=None):
+    def build(self, config, books=None):
         deal = configured.deal
 
         def altered(*arguments):
@@ -84,12 +84,14 @@ class _Door(configured.ConfiguredDoor):
         return dealt
 
 
-def conduct(run, out):
+def run_period(run, out):
     door = _Door(run)
     with ExitStack() as patches:
         if peer := PEERS.get(run.rule):
-            patches.enter_context(patch("entire.accounts.doubt.SUSPENDING_DOUBT", math.inf))
-            patches.enter_context(patch("entire.runs.conducting.scrutiny", lambda *given: Scrutiny(peer(*given[:2]))))
+            patches.enter_context(patch("entire.ledger.verdicts.SUSPENDING_DOUBT", math.inf))
+            patches.enter_context(
+                patch("entire.runs.period.update_checks", lambda *given: UpdateChecks(peer(*given[:2])))
+            )
         return door, start_or_resume(door, out, report=False)
 
 
@@ -100,7 +102,7 @@ def figures(run, folder, *, compute=True):
         if not compute:
             return None
         with tempfile.TemporaryDirectory() as work:
-            door, result = conduct(run, Path(work))
+            door, result = run_period(run, Path(work))
             clients = list(_clients(door, result, read_books(Path(work))))
         folder.mkdir(parents=True, exist_ok=True)
         file.with_suffix(".part").write_text(json.dumps({"metrics": result.metrics, "clients": clients}))

@@ -9,8 +9,8 @@ from statistics import median
 import numpy as np
 import torch
 
+from entire.config.loading import build_config
 from entire.data.corpus import deal, load_corpus
-from entire.settings.loading import build_config
 from measure import HERE, data_settings, header, parser, row, timed, whole_run
 
 MLP_FLOPS = 2 * 600 * 2 * (2 * 784 * 50 + 3 * 50 * 10)  # The first layer needs no gradient for its input.

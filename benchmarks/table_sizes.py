@@ -14,8 +14,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from entire.data.preprocessing import MAX_CATEGORIES
-from entire.tables.limits import MAX_COLUMNS, MAX_ROWS
+from entire.data.tabular.encoding import MAX_CATEGORIES
+from entire.tables.options import MAX_COLUMNS, MAX_ROWS
 from measure import ENTIRE, flags, header, row, timed
 
 MOST_BYTES, MOST_SECONDS = 6 * 2**30, 600

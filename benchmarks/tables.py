@@ -19,10 +19,10 @@ import pandas as pd
 from sklearn import datasets, linear_model
 from sklearn.metrics import log_loss
 
+from entire.config.loading import build_config, parse_assignment
 from entire.data.corpus import labels_of, load_corpus
-from entire.runs.doors.configured import ConfiguredDoor
+from entire.runs.builders.configured import ConfiguredBuilder
 from entire.runs.lifecycle import start_or_resume
-from entire.settings.loading import build_config, parse_assignment
 
 CLASSES, NUMBER = "classification", "regression"
 
@@ -124,7 +124,7 @@ def configured(table, file, seed, changes):
 
 def run(config):
     with tempfile.TemporaryDirectory() as out:
-        return start_or_resume(ConfiguredDoor(config), Path(out), report=False)
+        return start_or_resume(ConfiguredBuilder(config), Path(out), report=False)
 
 
 def pooled_losses(config):

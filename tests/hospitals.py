@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from entire.config.loading import build_config
 from entire.data.corpus import load_corpus
-from entire.settings.loading import build_config
 
 SETTINGS = {"file": "sites", "label": "grade", "missing": [-9], "label_threshold": 0}
 

@@ -12,19 +12,20 @@ from pathlib import Path
 import numpy as np
 
 import entire
-from entire.accounts.keeper import keeping_books, read_books
-from entire.accounts.result import result_of
-from entire.aggregation.global_model import initial_state
 from entire.cli import main
+from entire.config.loading import validated
+from entire.config.resolved import ResolvedConfig
 from entire.contracts.money import Terms
-from entire.federation.coordinator import Coordinator, Learner, Scrutiny
-from entire.federation.fleet import Reply
-from entire.settings.loading import validated
-from entire.settings.resolved import ResolvedConfig
-from entire.store import entries
-from entire.store.folder import has_run
-from entire.store.ledger import create_ledger
-from entire.weights import Layout, Weights
+from entire.core.weights import Layout, Weights
+from entire.ledger import entries
+from entire.ledger.bookkeeper import keeping_books, read_books
+from entire.ledger.folder import has_run
+from entire.ledger.journal import create_ledger
+from entire.ledger.result import result_of
+from entire.server.coordinator import Coordinator, UpdateChecks
+from entire.server.fleet import Reply
+from entire.server.global_model import initial_state
+from entire.server.learner import Learner
 
 
 def random_market(rng, most_types=8, clients=None):
@@ -99,7 +100,7 @@ def coordinate(folder, signed, config, fleet, start=None, evaluate=lambda weight
     with keeping_books(folder) as keeper:
         keeper.ledger._connection.execute("PRAGMA synchronous = OFF")
         learner = Learner(Layout({"w": start.parameters.shape}, list(start.buffers)), evaluate)
-        coordinator = Coordinator(config, keeper, fleet, learner, Scrutiny(), None)
+        coordinator = Coordinator(config, keeper, fleet, learner, UpdateChecks(), None)
         stop_reason = coordinator.run()
         with keeper.transaction():
             keeper.post(entries.PeriodClosed(stop_reason=stop_reason, metrics={}))

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from entire.claims import believed_sizes
+from entire.server.signup import believed_sizes
 
 HONEST = st.lists(st.integers(1, 5000), min_size=1, max_size=30)
 

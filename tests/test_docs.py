@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 import entire
+from entire.config.schema import KEYS
 from entire.contracts import market, mechanisms
-from entire.settings.loading import all_keys
 from programmes import assert_files_add_up_to_paid
 
 ROOT = Path(__file__).parents[1]
@@ -89,7 +89,7 @@ def test_docstring_examples(module):
 
 def test_every_setting_and_public_name_is_in_the_reference():
     settings, python = ((ROOT / "docs" / page).read_text() for page in ("configuration.md", "python.md"))
-    assert [key for key in all_keys() if f"`{key.rpartition('.')[2]}`" not in settings] == []
+    assert [key for key in KEYS if f"`{key.rpartition('.')[2]}`" not in settings] == []
     assert [name for name in entire.__all__ if f"`{name}" not in python] == []
 
 

@@ -19,7 +19,7 @@ from torch.nn import functional
 
 import entire
 import entire.flower
-from entire.settings.loading import dotted
+from entire.config.loading import dotted
 from fixtures.make import Interruption, press_ctrl_c, write_table
 from flower_grid import Grid, examples, make_model
 from support import posted

@@ -20,7 +20,7 @@ def run() -> None:
 def _skip_teardown(codes: list[object]) -> None:
     """Python takes a sixth of a second to take PyTorch apart. A user's module may need that, to close its files."""
     if codes == [0] and "torch" in sys.modules:
-        from entire.plugins import any_loaded
+        from entire.core.plugins import any_loaded
 
         if not any_loaded():
             for stream in filter(None, (sys.stdout, sys.stderr)):

@@ -9,11 +9,11 @@ from fractions import Fraction
 import pytest
 
 import entire
-from entire.accounts.books import Books, BrokenRuleError
-from entire.accounts.keeper import keeping_books, read_books
 from entire.contracts.money import Terms
-from entire.store import entries as e
-from entire.store.ledger import create_ledger, now
+from entire.ledger import entries as e
+from entire.ledger.bookkeeper import keeping_books, read_books
+from entire.ledger.books import Books, BrokenRuleError
+from entire.ledger.journal import create_ledger, now
 from support import ScriptedFleet, coordinate, opening, simple_config, simple_terms
 
 

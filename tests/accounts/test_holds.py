@@ -10,17 +10,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import entire
-from entire.accounts.holds import Holds
-from entire.accounts.keeper import keeping_books
-from entire.accounts.rulings import rule
-from entire.accounts.verification import verify
-from entire.aggregation.global_model import initial_state
-from entire.federation.coordinator import Coordinator, Learner, Scrutiny
-from entire.screening.verdict import Verdict
-from entire.settings.loading import changed
-from entire.store import entries
-from entire.store.ledger import create_ledger
-from entire.weights import Layout, Weights
+from entire.config.loading import changed
+from entire.core.weights import Layout, Weights
+from entire.ledger import entries
+from entire.ledger.bookkeeper import keeping_books
+from entire.ledger.holds import Holds
+from entire.ledger.journal import create_ledger
+from entire.ledger.rulings import rule
+from entire.ledger.verdicts import Verdict
+from entire.ledger.verification import verify
+from entire.server.coordinator import Coordinator, UpdateChecks
+from entire.server.global_model import initial_state
+from entire.server.learner import Learner
 from support import ScriptedFleet, opening, simple_config, simple_terms
 
 OUTCOMES = {"p": "passed", "f": "failed", "a": "abstained"}
@@ -56,7 +57,7 @@ def play(folder, scripts, rounds, *, cap=None, price=Fraction(10**6), rulings=No
     with keeping_books(folder) as keeper:
         keeper.ledger._connection.execute("PRAGMA synchronous = OFF")
         learner = Learner(Layout({"w": (len(scripts),)}), lambda _: {})
-        coordinator = Coordinator(config, keeper, fleet, learner, Scrutiny(screen), None)
+        coordinator = Coordinator(config, keeper, fleet, learner, UpdateChecks(screen), None)
         stop_reason = coordinator.run(after)
         with keeper.transaction():
             Holds(keeper, config.screening).at_close(None)

@@ -2,11 +2,12 @@ import numpy as np
 import pytest
 import torch
 
-from entire.aggregation.global_model import GlobalModel, initial_state
-from entire.aggregation.method import Method
-from entire.aggregation.optimisers import Adam, Muon, parameter_change
-from entire.aggregation.whitening import Whitened
-from entire.weights import Layout, Weights, split
+from entire.core.weights import Layout, Weights, split
+from entire.server.global_model import GlobalModel, initial_state
+from entire.server.method import Method
+from entire.server.optimisers.base import Adam, parameter_change
+from entire.server.optimisers.muon import Muon
+from entire.server.optimisers.whitened import Whitened
 from support import simple_config
 
 

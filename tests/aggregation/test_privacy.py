@@ -6,8 +6,8 @@ from opacus.accountants import PRVAccountant
 from scipy.optimize import brentq
 from scipy.stats import norm
 
-from entire.aggregation.accountant import Guarantee
-from entire.weights import Weights
+from entire.core.weights import Weights
+from entire.server.privacy.accountant import Guarantee
 from support import ScriptedFleet, coordinate, simple_config, simple_terms
 
 

@@ -3,20 +3,20 @@ import pytest
 import torch
 from pydantic import ValidationError
 
-from entire.aggregation.anatomy import Anatomy, Parts
-from entire.aggregation.axes import Axes
-from entire.aggregation.fit import Fit, FitPool
-from entire.aggregation.shrinkage import Shrinkage
-from entire.learning.models import ModelSpec, linear, mlp
-from entire.learning.network import Network
-from entire.weights import Weights
+from entire.core.weights import Weights
+from entire.server.optimisers.shrinkage.axes import Axes
+from entire.server.optimisers.shrinkage.fit import Fit, FitPool
+from entire.server.optimisers.shrinkage.linear_decomposition import LinearDecomposition, Parts
+from entire.server.optimisers.shrinkage.optimiser import Shrinkage
+from entire.torch.models import ModelSpec, linear, mlp
+from entire.torch.network import Network
 
 
 @pytest.mark.parametrize("make", [linear, mlp])
 @pytest.mark.parametrize("outputs", [1, 2, 5, 45])
 def test_the_network_computes_its_parts_and_autograd_agrees_on_their_gradient(make, outputs):
     rng, network = np.random.default_rng(0), Network(make(ModelSpec((4,), outputs)).double(), torch.device("cpu"))
-    anatomy = Anatomy(network.shapes)
+    anatomy = LinearDecomposition(network.shapes)
     rows = rng.normal(0, 0.5, (anatomy.scores + anatomy.bends, 5))
     rows[: anatomy.scores] *= anatomy.lanes > 0
     parts = Parts(rows, rng.normal(0, 0.2, (anatomy.scores, anatomy.bends)))
@@ -67,7 +67,7 @@ def test_one_client_cannot_set_the_pooled_fit():
 def test_without_reports_the_prior_is_that_of_scikit_learns_default():
     from sklearn.linear_model import LogisticRegression
 
-    from entire.aggregation.optimisers import parameter_change
+    from entire.server.optimisers.base import parameter_change
     from support import simple_config
 
     rng = np.random.default_rng(0)

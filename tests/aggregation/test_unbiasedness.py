@@ -3,10 +3,10 @@ import itertools
 import numpy as np
 import pytest
 
-from entire.aggregation.aggregators import AGGREGATORS
-from entire.aggregation.method import Method
-from entire.aggregation.schedules import systematic
-from entire.randomness import Randomness
+from entire.core.randomness import Randomness
+from entire.server.aggregators import AGGREGATORS
+from entire.server.method import Method
+from entire.server.schedules import systematic
 from support import simple_config
 
 LEVELS, SHARES = np.array([0.15, 0.5, 0.15, 0.9]), np.array([0.1, 0.2, 0.3, 0.4])

@@ -246,7 +246,7 @@ sys.addaudithook(hook)
 @pytest.mark.parametrize(
     ("module", "then"),
     [
-        *((module, "raise") for module in ("entire.processes", "typer", "numpy", "pydantic", "torch")),
+        *((module, "raise") for module in ("entire.core.processes", "typer", "numpy", "pydantic", "torch")),
         ("torch", "raise ImportError from None"),
     ],
 )

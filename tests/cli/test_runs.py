@@ -8,9 +8,9 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from entire.config.loading import load_config
 from entire.contracts.mechanisms import MECHANISMS
-from entire.runs.rosters import true_costs
-from entire.settings.loading import load_config
+from entire.simulation.population import true_costs
 
 SHORT = {"training__rounds": 12, "training__workers": 1}
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from scipy.stats import binom
 
-from entire.aggregation.schedules import SCHEDULES, Schedule
 from entire.contracts.confirmation import Confirmation, SignedItems
 from entire.contracts.money import Terms, budget_units, exact_price
 from entire.contracts.spend import independent_spend
+from entire.server.schedules import SCHEDULES, Schedule
 
 
 def confirmed_scale(signed, **rule):

@@ -12,10 +12,10 @@ import pytest
 import torch
 
 from entire import EntireError
+from entire.config.loading import build_config
 from entire.data import images
 from entire.data.corpus import load_images
 from entire.data.partitions import partition
-from entire.settings.loading import build_config
 
 PIXELS = np.random.default_rng(0).integers(256, size=(40, 28, 28), dtype=np.uint8)
 

@@ -10,13 +10,13 @@ import pytest
 import torch
 
 from entire import EntireError
-from entire.data.agreement import agree
-from entire.data.client_table import examples_of_file, summarise_file
-from entire.data.clients import named_clients
+from entire.config.data import DataSection
+from entire.config.loading import build_config
 from entire.data.corpus import deal
-from entire.data.summary import read_summary
-from entire.settings.data import DataSection
-from entire.settings.loading import build_config
+from entire.data.files import named_clients
+from entire.data.tabular.client_table import examples_of_file, summarise_file
+from entire.data.tabular.encoding_agreement import agree
+from entire.data.tabular.summary import read_summary
 from entire.studies.grid import make_grid
 from fixtures.make import Interruption, press_ctrl_c
 from hospitals import SETTINGS, corpus_in, patients, write_sites

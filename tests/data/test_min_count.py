@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 import entire.flower
 from entire import EntireError
-from entire.data.client_table import summarise_file
-from entire.settings.data import DataSection
+from entire.config.data import DataSection
+from entire.data.tabular.client_table import summarise_file
 from hospitals import SETTINGS, corpus_in, patients
 
 TEXT, NUMBER = "Zqxmarker", 7351.2941

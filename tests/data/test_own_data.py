@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 import torch
 
+from entire.config.loading import build_config
 from entire.data.corpus import load_corpus
-from entire.settings.loading import build_config
 
 SMALL = {"training__rounds": 40, "market__costs": [1], "training__workers": 1}
 

@@ -7,9 +7,9 @@ from scipy.special import expit
 from sklearn.metrics import log_loss
 
 import entire
-from entire.runs.doors.configured import ConfiguredDoor
+from entire.config.loading import build_config
+from entire.runs.builders.configured import ConfiguredBuilder
 from entire.runs.lifecycle import start_or_resume
-from entire.settings.loading import build_config
 from hospitals import corpus_in
 
 DIAGNOSES = {"345.1": -1.5, "345.10": 1.5, "250.0": 0, "401.9": 0}
@@ -57,7 +57,7 @@ def model(tmp_path_factory):
     )
     training = {"rounds": 30, "workers": 1}
     config = build_config({"data": DATA, "market": {"costs": [1]}, "training": training}, folder)
-    start_or_resume(ConfiguredDoor(config), folder / "run", report=False)
+    start_or_resume(ConfiguredBuilder(config), folder / "run", report=False)
     return entire.load(folder / "run")
 
 

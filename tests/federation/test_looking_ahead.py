@@ -6,10 +6,10 @@ import torch
 from torch import nn
 
 import entire
-from entire.accounts.keeper import read_books
-from entire.federation.fleet import Reply
-from entire.learning import kernel
-from entire.weights import Weights
+from entire.core.weights import Weights
+from entire.ledger.bookkeeper import read_books
+from entire.server.fleet import Reply
+from entire.torch.fast import kernel
 from support import ScriptedFleet, blobs, coordinate, simple_config, simple_terms, train
 
 LEVELS = [0.9, 0.5, 0.7, 0.3]
@@ -66,7 +66,7 @@ class FailsInTheFourthRound(entire.Schedule):
 
 def test_a_schedule_that_fails_costs_no_finished_round(tmp_path, monkeypatch):
     schedule = FailsInTheFourthRound()
-    monkeypatch.setattr("entire.aggregation.method.SCHEDULES", {"independent": lambda: schedule})
+    monkeypatch.setattr("entire.server.method.SCHEDULES", {"independent": lambda: schedule})
     with pytest.raises(RuntimeError, match="no fourth round"):
         coordinate(tmp_path, simple_terms(LEVELS), simple_config(9), ScriptedFleet())
     assert read_books(tmp_path).rounds_completed == len(set(schedule.draws)) == 3

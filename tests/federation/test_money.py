@@ -6,15 +6,15 @@ import pytest
 from scipy.stats import binom
 
 from entire import Market, design, statement
-from entire.accounts.pay import Failure
+from entire.config.loading import build_config
 from entire.contracts.mechanisms import MECHANISMS
 from entire.contracts.money import budget_units
-from entire.federation.fleet import Answer, Reply
-from entire.federation.signup import Registrar
-from entire.fleets.simulated.fleet import Population, SimulatedFleet
-from entire.offers.offer import make_offer
-from entire.settings.loading import build_config
-from entire.weights import Weights
+from entire.core.weights import Weights
+from entire.ledger.paymaster import Failure
+from entire.server.fleet import Answer, Reply
+from entire.server.offer import make_offer
+from entire.server.signup import Registrar
+from entire.simulation.fleet import Population, SimulatedFleet
 from support import ScriptedFleet, coordinate, posted, random_market, simple_config, simple_terms
 
 

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from entire import EntireError, convergence_bound
-from entire.fleets.simulated.dropouts import Dropouts
-from entire.randomness import Randomness
-from entire.weights import Weights
+from entire.core.randomness import Randomness
+from entire.core.weights import Weights
+from entire.simulation.fleet import Dropouts
 from support import ScriptedFleet, coordinate, simple_config, simple_terms
 
 

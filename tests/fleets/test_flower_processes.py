@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 
 import entire
 import local_federation
-from entire.fleets.flower.nodes import fingerprint
+from entire.ledger.keys import fingerprint
 from local_federation import HOST, NGINX, NO_NGINX, LocalFederation, RunFailedError, write_digits
 from support import posted
 

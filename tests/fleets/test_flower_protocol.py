@@ -13,7 +13,8 @@ from flwr.clientapp import ClientApp
 from flwr.proto.node_pb2 import NodeInfo
 
 import entire.flower
-from entire.fleets.flower import post, wire
+from entire.flower import messages
+from entire.flower.server import transport as post
 from flower_grid import examples, make_model
 
 
@@ -103,7 +104,7 @@ def test_a_reply_counts_only_from_the_invited_node_and_for_this_invitation(grid,
 )
 def test_a_nonsensical_choice_counts_as_declining(grid, choice):
     def tamper(name, message, reply):
-        nonsense = wire.pack(wire.Choice.model_construct(**choice))
+        nonsense = messages.pack(messages.Choice.model_construct(**choice))
         return Message(nonsense, reply_to=message) if name == "b" else reply
 
     grid.tamper = tamper

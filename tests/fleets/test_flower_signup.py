@@ -12,7 +12,9 @@ from torch import nn
 from torch.utils.data import TensorDataset
 
 import entire.flower
-from entire.fleets.flower import pace, post, wire
+from entire.flower import messages
+from entire.flower.server import transport as pace
+from entire.flower.server import transport as post
 from flower_grid import examples, make_model
 
 
@@ -90,7 +92,7 @@ def test_a_newer_server_is_declined_with_a_message_for_both_sides(grid, caplog):
 
     def newer_for_b(message, context):
         if context.node_config is grid.configs["b"]:
-            rewrite(message.content, lambda body: {"version": wire.VERSION + 1, "anything": "else"})
+            rewrite(message.content, lambda body: {"version": messages.VERSION + 1, "anything": "else"})
         return handle(message, context)
 
     grid.app = newer_for_b
@@ -101,7 +103,7 @@ def test_a_newer_server_is_declined_with_a_message_for_both_sides(grid, caplog):
 def test_a_newer_node_is_turned_away_with_a_message_for_both_sides(grid, caplog):
     def newer(name, message, reply):
         if name == "b":
-            rewrite(reply.content, lambda body: body | {"version": wire.VERSION + 1})
+            rewrite(reply.content, lambda body: body | {"version": messages.VERSION + 1})
         return reply
 
     grid.tamper = newer

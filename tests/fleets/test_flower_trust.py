@@ -16,8 +16,8 @@ from flwr.cli.build import build_fab_from_disk
 from safetensors.torch import load_file
 
 import entire.flower
-from entire.fleets.flower import wire
-from entire.randomness import Randomness
+from entire.core.randomness import Randomness
+from entire.flower import messages
 from flower_grid import Grid, examples, make_model
 
 PRIVATE = "contracts.budget = 100\nprivacy.epsilon = 8\nfederation.pad_private_rounds = false\n"
@@ -33,10 +33,10 @@ def new_grid(folder, **sizes):
 
 def claiming(**claims):
     def tamper(name, message, reply):
-        if name not in claims or wire.MENU not in message.metadata.message_type:
+        if name not in claims or messages.MENU not in message.metadata.message_type:
             return reply
-        choice = wire.body_of(reply.content, wire.Choice).model_copy(update={"examples": claims[name]})
-        return Message(wire.pack(choice), reply_to=message)
+        choice = messages.body_of(reply.content, messages.Choice).model_copy(update={"examples": claims[name]})
+        return Message(messages.pack(choice), reply_to=message)
 
     return tamper
 
@@ -105,7 +105,7 @@ def test_a_cut_run_resumes_to_the_same_invitations_and_model(grid, tmp_path):
 
 def test_no_message_follows_from_the_seed_or_holds_the_secret(grid):
     sent = []
-    grid.tamper = lambda name, message, reply: sent.append(wire.text_of(message.content)) or reply
+    grid.tamper = lambda name, message, reply: sent.append(messages.text_of(message.content)) or reply
     entire.flower.add_handlers(
         app := type(grid.app)(), model=make_model, data=lambda _: examples(9), test=lambda _: examples(30)
     )
@@ -140,7 +140,7 @@ def test_copies_of_a_private_run_share_their_noise_only_if_they_share_everything
         for config in one.configs.values():
             config["rows"] = (9, 18) if one is copies["other rows"] else (0, 9)
     seen = []
-    grid.tamper = lambda name, message, reply: seen.append(wire.arrays_of(message.content, "parameters")) or reply
+    grid.tamper = lambda name, message, reply: seen.append(messages.arrays_of(message.content, "parameters")) or reply
     start = trained(grid, settings, rounds=2, model=model(), on_round=copy if cut else None)["1.weight"]
     start = torch.tensor([one for one in seen if one][-1]["1.weight"]) if cut else start
     copy()
@@ -160,8 +160,8 @@ def test_a_node_is_told_its_growing_delta_and_both_sides_can_cap_it(grid, cli):
     menus = []
 
     def listen(name, message, reply):
-        if name == "a" and wire.MENU in message.metadata.message_type:
-            menus.append(json.loads(wire.text_of(message.content)).get("delta"))
+        if name == "a" and messages.MENU in message.metadata.message_type:
+            menus.append(json.loads(messages.text_of(message.content)).get("delta"))
         return reply
 
     grid.tamper = listen

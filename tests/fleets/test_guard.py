@@ -24,10 +24,10 @@ from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 from starlette.testclient import TestClient
 
-from entire.fleets.flower import guard, wire
-from entire.fleets.flower.inbox import Allowance, inbox_of
-from entire.fleets.flower.nodes import Node
-from entire.fleets.flower.post import Letter, Post
+from entire.flower import messages
+from entire.flower.server.inbox import Allowance, inbox_of
+from entire.flower.server.transport import Node, Outgoing, Transport
+from entire.flower.superlink import guard
 
 pytestmark = pytest.mark.slow
 ALLOWANCE = Allowance(size=10_000, objects=12)
@@ -43,7 +43,7 @@ class Partner:
         state.activate_node(self.id, 300)
         self.client = FleetHttpClient("http://127.0.0.1", interceptors=[NodeAuthHttpInterceptor(private, public)])
         self.client._client, self.own = link, {"node": NodeId(node_id=self.id), "run_id": run_id}
-        self.letter = Letter(str(self.id), Node(self.id, "", ""), wire.pack(None, buffers=CONSTANT))
+        self.letter = Outgoing(str(self.id), Node(self.id, "", ""), messages.pack(None, buffers=CONSTANT))
 
     def fetch(self):
         mail = self.client.PullMessages(PullMessagesRequest(node=self.own["node"]))
@@ -105,7 +105,7 @@ def run(link, monkeypatch):
     grid._runtime_client._client = link
     for name, value in {"_run_id": run_id, "_node_id": 1, "_task_id": about.primary_task_id}.items():
         monkeypatch.setattr(TaskIdentity, name, value)
-    post, (honest, other) = Post(grid, ALLOWANCE), (Partner(link, state, run_id) for _ in range(2))
+    post, (honest, other) = Transport(grid, ALLOWANCE), (Partner(link, state, run_id) for _ in range(2))
     with inbox_of(grid, ALLOWANCE) as inbox:
 
         def invite(partner):
@@ -115,14 +115,14 @@ def run(link, monkeypatch):
         def is_heard(partner, invitation):
             partner.send(answer(invitation))
             (message_id,) = inbox.whole([invitation.metadata.message_id])
-            return wire.arrays_of(inbox.take(message_id, partner.id), "buffers")["mask"].tolist() == [1, 1, 1]
+            return messages.arrays_of(inbox.take(message_id, partner.id), "buffers")["mask"].tolist() == [1, 1, 1]
 
         yield SimpleNamespace(**locals())
     state.stop_run(run_id)
 
 
 def answer(invitation, **changes):
-    return Message(wire.pack(None, buffers=CONSTANT, changes=changes), reply_to=invitation)
+    return Message(messages.pack(None, buffers=CONSTANT, changes=changes), reply_to=invitation)
 
 
 def refused(reason):
@@ -143,7 +143,7 @@ def test_a_node_gets_its_message_as_it_was_sent_and_may_answer_with_content_or_a
 
 def test_a_node_speaks_neither_for_another_nor_for_the_server(run):
     invitation = run.invite(run.honest)
-    for forged in (answer(invitation), Message(wire.pack(None), run.honest.id, "query.entire_notice")):
+    for forged in (answer(invitation), Message(messages.pack(None), run.honest.id, "query.entire_notice")):
         with refused("no message of its own"):
             run.other.send(forged)
     assert run.honest.fetch() is None
@@ -163,7 +163,7 @@ def test_a_node_speaks_neither_for_another_nor_for_the_server(run):
         (lambda asked: setattr(asked.messages_list[0].metadata, "created_at", np.inf), "not finite"),
         (lambda asked: asked.clientapp_runtime_list.append(np.nan), "not finite"),
         (lambda asked: setattr(asked.messages_list[0].metadata, "group_id", "x" * 10**5), "in the envelope"),
-        (lambda asked: asked.messages_list[0].content.CopyFrom(recorddict_to_proto(wire.pack(None))), "envelope"),
+        (lambda asked: asked.messages_list[0].content.CopyFrom(recorddict_to_proto(messages.pack(None))), "envelope"),
         (lambda asked: setattr(asked.messages_list[0].metadata, "message_id", "0" * 64), "digest"),
         (lambda asked: setattr(asked.message_object_trees[0], "object_id", "0" * 64), "digest"),
         (lambda asked: asked.message_object_trees[0].children.add(object_id="0" * 64), "digest"),
@@ -217,7 +217,7 @@ def test_a_false_claim_about_a_foreseen_array_spoils_nobody_elses_message(run):
 
 
 def is_constant(part):
-    return part.object_id == wire.pack(None, buffers=CONSTANT)["buffers"]["mask"].object_id
+    return part.object_id == messages.pack(None, buffers=CONSTANT)["buffers"]["mask"].object_id
 
 
 def test_a_node_that_confirms_a_message_before_it_is_stored_misses_only_that_message(run, monkeypatch):
@@ -279,8 +279,8 @@ def test_a_node_can_delete_its_own_messages_alone(run):
 
 
 def test_a_missed_invitation_is_withdrawn_with_all_that_was_stored_for_it(run, monkeypatch):
-    send = Post.send  # The messages must not expire by themselves, however busy the machine is.
-    monkeypatch.setattr(Post, "send", lambda post, kind, letter, *_: send(post, kind, letter, 60))
+    send = Transport.send  # The messages must not expire by themselves, however busy the machine is.
+    monkeypatch.setattr(Transport, "send", lambda post, kind, letter, *_: send(post, kind, letter, 60))
 
     def letters():
         yield run.other.letter

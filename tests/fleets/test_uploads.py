@@ -15,9 +15,11 @@ from flwr.supercore.inflatable.inflatable_object import get_all_nested_objects, 
 from flwr.supercore.run import Run
 from flwr.superlink.grid.http_grid import HttpGrid
 
-from entire.fleets.flower import inbox, post, wire
-from entire.fleets.flower.inbox import Allowance
-from entire.fleets.flower.nodes import Node
+from entire.flower import messages
+from entire.flower.server import inbox
+from entire.flower.server import transport as post
+from entire.flower.server.inbox import Allowance
+from entire.flower.server.transport import Node
 
 CHANGES = {"first": np.arange(300, dtype=np.float32), "second": np.ones(5, np.float32)}
 
@@ -34,7 +36,7 @@ class Link:
         (message,) = messages
         message.metadata.__dict__["_message_id"] = message.object_id
         node, (start, end) = message.metadata.dst_node_id, self.spans[message.metadata.dst_node_id]
-        reply = Message(wire.pack(None, changes={k: v + node for k, v in self.changes.items()}), reply_to=message)
+        reply = Message(messages.pack(None, changes={k: v + node for k, v in self.changes.items()}), reply_to=message)
         reply.metadata.__dict__["_message_id"] = reply.object_id
         objects = get_all_nested_objects(reply)
         for arrival, (name, part) in zip(np.linspace(start, end, len(objects)), objects.items(), strict=True):
@@ -75,9 +77,9 @@ def exchange(grid, monkeypatch):
         real.set_run(Run.create_empty(1))
         real._client = stand_in = Link(clock, spans, **link)
         real.push_messages = stand_in.push_messages
-        letters = [post.Letter(str(node), Node(node, "", ""), wire.pack(None)) for node in spans]
+        letters = [post.Outgoing(str(node), Node(node, "", ""), messages.pack(None)) for node in spans]
         replies = {}
-        for client, reply in post.Post(real, Allowance(10_000, 20)).exchange("train.entire", letters, 2):
+        for client, reply in post.Transport(real, Allowance(10_000, 20)).exchange("train.entire", letters, 2):
             replies[client] = reply
             sleep(seconds_a_reply)
         return replies, clock.now, stand_in
@@ -91,7 +93,7 @@ def test_a_reply_counts_if_it_is_whole_by_the_deadline_and_nobody_holds_up_the_r
     replies, ended, link = exchange(spans)
     assert (sorted(replies), ended) == (["11", "13", "16"], 2)
     for client, content in replies.items():
-        np.testing.assert_array_equal(wire.arrays_of(content, "changes")["first"], CHANGES["first"] + int(client))
+        np.testing.assert_array_equal(messages.arrays_of(content, "changes")["first"], CHANGES["first"] + int(client))
     assert len(link.dropped) == 7 + 6, "every invitation, and every reply that has begun"
     assert "start it with `entire superlink`" in caplog.text
 

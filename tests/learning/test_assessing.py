@@ -10,24 +10,25 @@ from torch import nn
 from torch.nn import functional
 from torch.utils.data import TensorDataset
 
-from entire.accounts.members import Member
-from entire.aggregation.assessment import Alone, Assessment, Request
-from entire.aggregation.metrics import Ranking, Units, ranking_metrics
-from entire.aggregation.tally import merged
+from entire.config.resolved import LocalTraining
+from entire.core.weights import Assignment
 from entire.data.examples import packed
-from entire.federation.diagnostics import _roc
-from entire.federation.gains import client_scores, tally_metrics
-from entire.learning.assessing import assess
-from entire.learning.evaluation import Evaluator
-from entire.learning.glance import glance
-from entire.learning.local import PlainTrainer, Turn
-from entire.learning.losses import squared_error
-from entire.learning.models import ModelSpec, mlp
-from entire.learning.network import Network
-from entire.learning.objective import Objective
-from entire.learning.paths import choose_trainer
-from entire.local_work import Assignment
-from entire.settings.resolved import LocalTraining
+from entire.evaluation.assessment import Alone, Assessment, Request
+from entire.evaluation.client_scores import client_scores, tally_metrics
+from entire.evaluation.diagnostics import _roc
+from entire.evaluation.metrics import Ranking, Units, ranking_metrics
+from entire.evaluation.tally import merged
+from entire.ledger.members import Member
+from entire.server.learner import Turn
+from entire.torch.assessment import assess
+from entire.torch.client_statistics import client_statistics
+from entire.torch.evaluation import Evaluator
+from entire.torch.fast.trainer_selection import choose_trainer
+from entire.torch.losses import squared_error
+from entire.torch.models import ModelSpec, mlp
+from entire.torch.network import Network
+from entire.torch.objective import Objective
+from entire.torch.trainer import PlainTrainer
 
 CPU = torch.device("cpu")
 LOCAL = LocalTraining(epochs=2, batch_size=16, learning_rate=0.01)
@@ -186,7 +187,7 @@ def test_an_intercept_is_the_most_probable_one_even_from_far_away(offset):
     def objective(intercept):
         return intercept @ intercept - special.log_softmax(scores.numpy() + intercept, 1)[range(200), labels].sum()
 
-    ours = glance(Objective(identity(3), loss_for(3)), TensorDataset(scores, labels), local).intercept
+    ours = client_statistics(Objective(identity(3), loss_for(3)), TensorDataset(scores, labels), local).intercept
     assert ours == pytest.approx(optimize.minimize(objective, np.zeros(3)).x, abs=1e-3)
 
 
@@ -204,7 +205,9 @@ def test_both_paths_give_the_gradient_of_the_weighted_loss_with_the_intercept(ou
     for dataset, one, other in zip(datasets, stacked, plain, strict=True):
         network.load(weights)
         inputs, targets = dataset[:]
-        scores = network.module(inputs) + torch.tensor(glance(Objective(network, loss), dataset, local).intercept)
+        scores = network.module(inputs) + torch.tensor(
+            client_statistics(Objective(network, loss), dataset, local).intercept
+        )
         if by_class:
             total = functional.cross_entropy(scores, targets, torch.tensor(by_class), reduction="sum")
         else:

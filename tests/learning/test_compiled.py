@@ -9,17 +9,18 @@ from torch import nn
 from torch.nn import functional
 from torch.utils.data import TensorDataset
 
+from entire.config.resolved import LocalTraining
+from entire.core.weights import Assignment
 from entire.data.examples import packed
-from entire.fleets.simulated.threads import Threads
-from entire.learning import compiled, kernel
-from entire.learning.local import PlainTrainer, Turn
-from entire.learning.losses import squared_error
-from entire.learning.models import ModelSpec, cnn
-from entire.learning.network import Network
-from entire.learning.paths import choose_trainer
-from entire.learning.stacked import StackedTrainer
-from entire.local_work import Assignment
-from entire.settings.resolved import LocalTraining
+from entire.server.learner import Turn
+from entire.torch.fast import compiled, kernel
+from entire.torch.fast.trainer import CompiledTrainer
+from entire.torch.fast.trainer_selection import choose_trainer
+from entire.torch.losses import squared_error
+from entire.torch.models import ModelSpec, cnn
+from entire.torch.network import Network
+from entire.torch.trainer import PlainTrainer
+from entire.torch.workers import Threads
 
 SIZES = (11, 47, 1, 30, 4)
 
@@ -220,7 +221,7 @@ def test_large_images_and_many_channels_are_left_to_pytorch(shape, units):
     ],
 )
 def test_other_convolutions_are_left_to_pytorch(settings):
-    assert not isinstance(set_up("own convolutions", lambda: Convolving(**settings))[1], StackedTrainer)
+    assert not isinstance(set_up("own convolutions", lambda: Convolving(**settings))[1], CompiledTrainer)
 
 
 @pytest.mark.parametrize("name", ["reference", "LeNet"])

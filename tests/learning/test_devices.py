@@ -13,8 +13,8 @@ from torch import nn
 from torch.nn.utils.rnn import pack_sequence
 from torch.utils.data import TensorDataset
 
+from entire.core.seeding import seeded
 from entire.data.examples import batch, prepared
-from entire.seeding import seeded
 from support import blobs, train
 
 META = torch.device("meta")

@@ -12,10 +12,10 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import TensorDataset
 
 import entire
-from entire.aggregation.metrics import Units
 from entire.data.examples import servers_own
-from entire.learning.evaluation import Evaluator
-from entire.learning.network import Network
+from entire.evaluation.metrics import Units
+from entire.torch.evaluation import Evaluator
+from entire.torch.network import Network
 
 
 def measured(model, test, loss=functional.cross_entropy, metrics=None, collate=None):

@@ -12,7 +12,7 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import entire
-from entire.learning.models import ModelSpec, cnn, mlp
+from entire.torch.models import ModelSpec, cnn, mlp
 from support import posted, train
 
 pytestmark = [

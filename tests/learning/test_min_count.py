@@ -16,13 +16,13 @@ from torch.utils.data import TensorDataset
 
 import entire
 import entire.flower
-from entire.aggregation.assessment import Alone, Assessment, Request
-from entire.aggregation.metrics import Units
-from entire.aggregation.tally import BINS, merged
-from entire.federation.gains import tally_metrics
-from entire.learning.assessing import assess
-from entire.learning.network import Network
-from entire.settings.resolved import LocalTraining
+from entire.config.resolved import LocalTraining
+from entire.evaluation.assessment import Alone, Assessment, Request
+from entire.evaluation.client_scores import tally_metrics
+from entire.evaluation.metrics import Units
+from entire.evaluation.tally import BINS, merged
+from entire.torch.assessment import assess
+from entire.torch.network import Network
 from fixtures.make import write_table
 from flower_grid import examples, make_model
 from support import blobs, posted, train
@@ -124,14 +124,18 @@ def test_from_python_a_client_with_few_held_out_rows_reports_nothing(tmp_path, a
 
 def test_tiny_simulated_clients_train_but_tell_no_fit(tmp_path, monkeypatch):
     told = []
-    monkeypatch.setattr("entire.aggregation.fit.FitPool.add", lambda pool, fit, share, chance: told.append(share))
+    monkeypatch.setattr(
+        "entire.server.optimisers.shrinkage.fit.FitPool.add", lambda pool, fit, share, chance: told.append(share)
+    )
     result = train(nn.Linear(6, 3), blobs([3, 17]), tmp_path, budget=50, rounds=2, server_optimiser="shrinkage")
     assert (result.updates, told[1:]) == (4, [0.85, 0.85])  # The first is the rehearsal's.
 
 
 def test_clients_that_were_dealt_one_table_have_one_holder_and_tell_their_fit(cli, monkeypatch):
     told = []
-    monkeypatch.setattr("entire.aggregation.fit.FitPool.add", lambda pool, fit, share, chance: told.append(share))
+    monkeypatch.setattr(
+        "entire.server.optimisers.shrinkage.fit.FitPool.add", lambda pool, fit, share, chance: told.append(share)
+    )
     write_table()
     data = {"data__file": "data/pumps.csv", "data__label": "state", "data__ignore": '["plant"]'}
     done = cli("run", "--out", "run", "--json", market__clients=40, training__rounds=3, training__workers=1, **data)

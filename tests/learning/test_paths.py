@@ -8,14 +8,15 @@ from torch import nn
 from torch.nn import functional
 from torch.utils.data import TensorDataset
 
+from entire.config.resolved import LocalTraining
+from entire.core.weights import Assignment
 from entire.data.examples import packed
-from entire.learning.local import Turn, shuffles
-from entire.learning.models import ModelSpec, cnn, mlp
-from entire.learning.network import Network
-from entire.learning.paths import choose_trainer
-from entire.learning.stacked import StackedTrainer
-from entire.local_work import Assignment
-from entire.settings.resolved import LocalTraining
+from entire.server.learner import Turn
+from entire.torch.fast.trainer import CompiledTrainer
+from entire.torch.fast.trainer_selection import choose_trainer
+from entire.torch.models import ModelSpec, cnn, mlp
+from entire.torch.network import Network
+from entire.torch.trainer import shuffles
 
 SPEC = ModelSpec((1, 8, 8), 3)
 
@@ -124,7 +125,7 @@ def test_every_path_gives_the_textbook_loops_update(name, drift, device):
     turns = [Turn(index, Assignment(100 + index, corrections[index] if drift else None)) for index in range(6)]
 
     trainer = choose_trainer(network, packed(datasets), functional.cross_entropy, None)
-    assert isinstance(trainer, StackedTrainer) == (name in STACKED)
+    assert isinstance(trainer, CompiledTrainer) == (name in STACKED)
     for turn, update in zip(turns, trainer.train(weights, local, turns), strict=True):
         expected = textbook_update(model, datasets[turn.dataset], local, turn.assignment)
         assert np.abs(expected).max() > 1e-3
@@ -140,7 +141,7 @@ def test_a_model_with_mixed_precision_takes_the_plain_path():
             return super().forward(inputs)
 
     trainer = choose_trainer(Network(Mixed(model), torch.device("cpu")), datasets, functional.cross_entropy, None)
-    assert not isinstance(trainer, StackedTrainer)
+    assert not isinstance(trainer, CompiledTrainer)
 
 
 def test_the_built_in_cnn_runs_in_the_blocked_layout():
@@ -155,4 +156,6 @@ def test_the_built_in_cnn_runs_in_the_blocked_layout():
 @pytest.mark.parametrize("loss", [nn.CrossEntropyLoss(label_smoothing=0.1), functional.multi_margin_loss])
 def test_another_loss_takes_the_plain_path(loss):
     datasets = packed([TensorDataset(torch.randn(4, 1, 8, 8), torch.randint(3, (4,)))])
-    assert not isinstance(choose_trainer(Network(mlp(SPEC), torch.device("cpu")), datasets, loss, None), StackedTrainer)
+    assert not isinstance(
+        choose_trainer(Network(mlp(SPEC), torch.device("cpu")), datasets, loss, None), CompiledTrainer
+    )

@@ -5,10 +5,10 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from torch import nn
 from torch.utils.data import TensorDataset
 
-from entire.learning.network import Network
-from entire.learning.objective import Objective
-from entire.learning.personal import personal_part
-from entire.settings.resolved import LocalTraining
+from entire.config.resolved import LocalTraining
+from entire.torch.network import Network
+from entire.torch.objective import Objective
+from entire.torch.personal import personal_part
 from support import blobs
 
 

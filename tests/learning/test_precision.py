@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch import backends, nn
 
-from entire.seeding import deterministic
+from entire.core.seeding import deterministic
 from support import blobs, train
 
 if not hasattr(backends.cudnn, "conv"):

@@ -4,9 +4,9 @@ import pytest
 import torch
 from torch import nn
 
-from entire.errors import InputError
-from entire.learning.warm_start import warm_started
-from entire.settings.loading import build_config
+from entire.config.loading import build_config
+from entire.core.errors import InputError
+from entire.torch.warm_start import warm_started
 
 transformers = pytest.importorskip("transformers")
 pytestmark = pytest.mark.slow

@@ -6,11 +6,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from entire.config.loading import load_config
+from entire.contracts.configured import configured_menu
 from entire.contracts.confirmation import SignedItems
-from entire.federation.signup import Registrar
-from entire.offers.expectations import prospects
-from entire.offers.offer import configured_menu, make_offer
-from entire.settings.loading import load_config
+from entire.server.expectations import prospects
+from entire.server.offer import make_offer
+from entire.server.signup import Registrar
 
 JOB = """
 market = { clients = 4, costs = [150, 250, 350, 450], costs_per = "round" }

@@ -9,8 +9,8 @@ import sys
 
 import pytest
 
-from entire.errors import InputError
-from entire.plugins import load_object, load_plugin, loaded_code, pinned, source_digest
+from entire.core.errors import InputError
+from entire.core.plugins import load_object, load_plugin, loaded_code, pinned, source_digest
 
 pytestmark = pytest.mark.usefixtures("cli")  # It restores sys.path and sys.modules.
 

@@ -8,6 +8,6 @@ def set_clock(monkeypatch):
     """The ledger's."""
 
     def set_to(text):
-        monkeypatch.setattr("entire.store.ledger.now", lambda: datetime.fromisoformat(text).replace(tzinfo=UTC))
+        monkeypatch.setattr("entire.ledger.journal.now", lambda: datetime.fromisoformat(text).replace(tzinfo=UTC))
 
     return set_to

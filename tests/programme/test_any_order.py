@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
 import entire
-from entire.accounts import rulings
-from entire.store import ledger
+from entire.ledger import journal as ledger
+from entire.ledger import rulings
 from programmes import accounts, assert_files_add_up_to_paid, assert_no_period_passes_its_budget, period
 
 WORLD = {"rounds": 5, "availability": 0.8, "cheats": {"zero": 0.25}, "resume": True}

@@ -10,8 +10,8 @@ import pytest
 from torch import nn
 
 import entire
-from entire.accounts.dates import Span
-from entire.accounts.rulings import rule
+from entire.ledger.dates import Span
+from entire.ledger.rulings import rule
 from programmes import DATASETS, accounts, assert_files_add_up_to_paid, history, payout_rows, period
 
 

@@ -12,8 +12,8 @@ from torch import nn
 from torch.utils.data import TensorDataset
 
 import entire
-from entire.accounts.rulings import rule
-from entire.store.ledger import reading
+from entire.ledger.bookkeeper import reading
+from entire.ledger.rulings import rule
 from fixtures.make import write_table
 from programmes import DATASETS, accounts, history, interrupt_after, period
 from support import blobs, posted
@@ -92,7 +92,7 @@ def test_a_client_that_stays_keeps_its_stored_update_and_one_that_leaves_stops_c
 
     period(tmp_path, money=48, aggregator="drift")
     before = stored()
-    monkeypatch.setattr("entire.runs.lifecycle.conduct", mock.Mock(side_effect=KeyboardInterrupt))
+    monkeypatch.setattr("entire.runs.lifecycle.run_period", mock.Mock(side_effect=KeyboardInterrupt))
     with pytest.raises(KeyboardInterrupt):
         period(tmp_path, 2, "bcde", aggregator="drift")
     after = stored()

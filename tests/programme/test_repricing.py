@@ -9,15 +9,16 @@ import numpy as np
 import pytest
 
 import entire
-from entire.accounts.books import Books
+from entire.config.loading import build_config
+from entire.contracts.configured import configured_menu
 from entire.contracts.repricing import Census
-from entire.federation.fleet import Answer
-from entire.federation.signup import Registrar
-from entire.offers.offer import configured_menu, make_offer
-from entire.runs.signing import _offered_menu
-from entire.settings.loading import build_config
-from entire.store import entries
-from entire.store.ledger import now
+from entire.ledger import entries
+from entire.ledger.books import Books
+from entire.ledger.journal import now
+from entire.runs.signup import _offered_menu
+from entire.server.fleet import Answer
+from entire.server.offer import make_offer
+from entire.server.signup import Registrar
 from programmes import period
 from support import opening, posted
 
@@ -42,9 +43,9 @@ class Market:
             answers.append(Answer(str(client), items.participation[best], items.reward[best], 1))
         return offer, Registrar(config, offer.menu).sign_up(answers, offer).signed
 
-    def utilities(self, posed, others):
+    def utilities(self, parts, others):
         """Of each true cost over both periods, if it poses so in the first and picks what suits it in the second."""
-        offer, first = self.sign([posed, *others], self.money)
+        offer, first = self.sign([parts, *others], self.money)
         opened, period = opening(ROUNDS)
         history = [opened, period.model_copy(update={"menus": [_offered_menu(offer)]}), first]
         books = Books().read(entries.Posted(number, now(), entry) for number, entry in enumerate(history, 1))
@@ -58,8 +59,8 @@ class Market:
         """The most that posing as dearer brings, where a client's money is 1 in all: on average, and at worst."""
         clients = self.settings["market"]["clients"]
         profiles = Counter(tuple(sorted(one)) for one in itertools.product(COSTS, repeat=clients - 1))
-        tables = np.array([[self.utilities(posed, others) for posed in COSTS] for others in profiles])
-        gains = np.array([tables[:, posed, true] - tables[:, true, true] for true, posed in ((0, 1), (0, 2), (1, 2))])
+        tables = np.array([[self.utilities(parts, others) for parts in COSTS] for others in profiles])
+        gains = np.array([tables[:, parts, true] - tables[:, true, true] for true, parts in ((0, 1), (0, 2), (1, 2))])
         return np.average(gains, 1, list(profiles.values())).max(), gains.max()
 
 

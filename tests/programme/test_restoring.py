@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 
 import entire
-from entire.accounts.keeper import keeping_books
-from entire.store import entries
+from entire.ledger import entries
+from entire.ledger.bookkeeper import keeping_books
 from programmes import accounts, assert_files_add_up_to_paid, payout_rows, period
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"

@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file
 
 import entire
-from entire.store.ledger import reading
+from entire.ledger.bookkeeper import reading
 from fixtures.make import Interruption, Knotted, press_ctrl_c
 from programmes import history, interrupt_after, period
 from support import blobs, posted

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from entire.ledger.entries import ClientScores, Estimate
 from entire.reporting.quality import gain_lines
-from entire.store.entries import ClientScores, Estimate
 from hospitals import write_sites
 
 

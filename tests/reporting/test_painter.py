@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from entire.processes import available_cores
+from entire.core.processes import available_cores
 
 # The painter starts only in a process that has not loaded Matplotlib.
 SCRIPT = """

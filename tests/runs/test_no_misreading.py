@@ -13,10 +13,10 @@ from torch.utils.data import TensorDataset
 
 import entire
 from entire.data.examples import data_digest, prepared
-from entire.learning import kernel
-from entire.learning.evaluation import Evaluator
-from entire.learning.network import Network
-from entire.learning.objective import Objective
+from entire.torch.evaluation import Evaluator
+from entire.torch.fast import kernel
+from entire.torch.network import Network
+from entire.torch.objective import Objective
 from support import blobs, train
 
 CPU = torch.device("cpu")
@@ -64,7 +64,7 @@ def test_a_loss_that_takes_label_and_weight_gets_both(kind):
 )
 def test_a_mask_before_the_label_is_still_an_input(labels, loss):
     network = Network(Masked(4, 1 if loss is squares else 3), CPU)
-    assert Objective(network, loss).pose([torch.randn(8, 4), torch.ones(8, 4), labels]).targets is labels
+    assert Objective(network, loss).split_batch([torch.randn(8, 4), torch.ones(8, 4), labels]).targets is labels
 
 
 def test_an_error_in_a_loss_is_raised_wherever_it_comes():
@@ -132,7 +132,7 @@ def test_a_run_whose_digest_saw_the_keys_alone_still_resumes(tmp_path, monkeypat
     keys = "xy".encode("utf-32-le") * 8
     stored = hashlib.sha256(b"c0\x008\x00" + keys + b"c1\x008\x00" + keys).hexdigest()
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("entire.runs.simulation.data_digest", lambda datasets: stored)
+        patch.setattr("entire.runs.builders.simulated.data_digest", lambda datasets: stored)
         train(nn.Linear(6, 3), as_user_dicts(0), tmp_path, rounds=3, on_round=cut)
     assert train(nn.Linear(6, 3), as_user_dicts(0), tmp_path, rounds=3, resume=True).rounds_completed == 3
 

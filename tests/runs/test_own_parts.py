@@ -10,10 +10,10 @@ import torch
 from torch import nn
 
 import entire
-from entire.fleets.flower import wire
-from entire.runs.doors.python import _KEYWORDS
-from entire.settings.resolved import LocalTraining
-from entire.settings.training import LocalSection
+from entire.config.resolved import LocalTraining
+from entire.config.training import LocalSection
+from entire.flower import messages
+from entire.runs.builders.python import _KEYWORDS
 from own_aggregator import SteadyMedian
 from support import blobs, simple_config, train
 
@@ -129,7 +129,9 @@ def test_an_unknown_part_stops_a_study_before_any_run(cli):
 
 def test_every_local_setting_is_a_keyword_and_reaches_a_node():
     given = dict.fromkeys(LocalSection.model_fields, 7) | {"personalise": True, "local_optimiser": "adamw"}
-    task = wire.Task(notice=wire.Notice(event="invited"), local=simple_config(1, **given).training.local, seed=0)
-    received = wire.body_of(wire.pack(task), wire.Task).local
+    task = messages.Task(
+        notice=messages.Notice(event="invited"), local=simple_config(1, **given).training.local, seed=0
+    )
+    received = messages.body_of(messages.pack(task), messages.Task).local
     assert received == LocalTraining(**given)
     assert given.keys() <= _KEYWORDS.keys()

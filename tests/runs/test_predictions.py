@@ -15,10 +15,10 @@ from torch import nn
 from torch.utils.data import TensorDataset
 
 import entire
+from entire.config.loading import build_config, load_config
 from entire.data.corpus import load_corpus
-from entire.runs.doors.configured import ConfiguredDoor
+from entire.runs.builders.configured import ConfiguredBuilder
 from entire.runs.lifecycle import start_or_resume
-from entire.settings.loading import build_config, load_config
 from hospitals import SETTINGS, corpus_in, patients, write_sites
 from support import blobs, train
 
@@ -28,7 +28,7 @@ SMALL = {"market": {"costs": [1]}, "training": {"rounds": 8, "workers": 1}, "scr
 
 def trained(folder, data, changes=None):
     config = build_config(SMALL | {"data": data}, folder, changes)
-    return start_or_resume(ConfiguredDoor(config), folder / "run", report=False).metrics
+    return start_or_resume(ConfiguredBuilder(config), folder / "run", report=False).metrics
 
 
 def raw_test_rows(folder, sites, **changes):

@@ -12,7 +12,7 @@ from torch.nn import functional
 from torch.utils.data import Dataset, TensorDataset
 
 import entire
-from entire.store.folder import LEDGER
+from entire.ledger.folder import LEDGER
 from support import blobs, train
 
 

@@ -19,7 +19,7 @@ from torch.nn.utils.rnn import pack_sequence, pad_sequence
 from torch.utils.data import DataLoader, IterableDataset, Subset, TensorDataset
 
 import entire
-from entire.fleets.simulated.fleet import SimulatedFleet
+from entire.simulation.fleet import SimulatedFleet
 from support import blobs, train
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
@@ -415,5 +415,5 @@ def test_the_rehearsal_changes_no_draw_and_no_model(tmp_path, monkeypatch):
         return result.statement, (tmp_path / name / "model.safetensors").read_bytes()
 
     rehearsed = run("with")
-    monkeypatch.setattr("entire.runs.rehearsal._rehearse", lambda job: [])
+    monkeypatch.setattr("entire.torch.preflight.server_trial._rehearse", lambda job: [])
     assert run("without") == rehearsed

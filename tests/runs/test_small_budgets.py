@@ -2,7 +2,7 @@
 
 import pytest
 
-from entire.accounts.keeper import read_books
+from entire.ledger.bookkeeper import read_books
 
 PER_ROUND = {"market__costs": [cost / 200 for cost in range(1, 11)], "market__costs_per": "round"}
 

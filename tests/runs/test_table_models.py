@@ -11,15 +11,15 @@ from sklearn import linear_model, metrics
 from torch import nn
 from torch.utils.data import ConcatDataset
 
-from entire.accounts.keeper import read_books
-from entire.accounts.pay import Paymaster
+from entire.config.loading import build_config
+from entire.core.errors import InputError
 from entire.data.corpus import labels_of, load_corpus
-from entire.errors import InputError
-from entire.fleets.simulated.fleet import SimulatedFleet
+from entire.ledger.bookkeeper import read_books
+from entire.ledger.paymaster import Paymaster
 from entire.reporting.accounts import result_document
-from entire.runs.doors.configured import ConfiguredDoor
+from entire.runs.builders.configured import ConfiguredBuilder
 from entire.runs.lifecycle import start_or_resume
-from entire.settings.loading import build_config
+from entire.simulation.fleet import SimulatedFleet
 from support import blobs, posted, train
 
 pytestmark = pytest.mark.filterwarnings("ignore:With training.rounds")
@@ -42,7 +42,7 @@ def table(folder, truth, *, rows=450, columns=4, regression=False, **changes):
 
 
 def run(config, name="run", **keywords):
-    return start_or_resume(ConfiguredDoor(config), config.folder / name, **{"report": False} | keywords)
+    return start_or_resume(ConfiguredBuilder(config), config.folder / name, **{"report": False} | keywords)
 
 
 def rows_of(examples):
@@ -72,7 +72,7 @@ def shifted(inputs, sites):
 
 @pytest.fixture
 def nobody_alone(monkeypatch):
-    monkeypatch.setattr("entire.runs.judging.MOST_ALONE", 0)
+    monkeypatch.setattr("entire.runs.period_evaluation.MOST_ALONE", 0)
 
 
 @pytest.mark.slow
@@ -139,7 +139,7 @@ def test_personal_parts_give_the_runs_metrics_and_are_written_again_without_the_
     before = (out / "personal.safetensors").read_bytes()
     for path in (out / "personal.safetensors", tmp_path / "rows.csv"):
         path.unlink()
-    assert start_or_resume(ConfiguredDoor(), out, resume=True) == result
+    assert start_or_resume(ConfiguredBuilder(), out, resume=True) == result
     assert (out / "personal.safetensors").read_bytes() == before
     figures = {path.stem for path in (out / "figures").iterdir()}
     assert figures >= {"residuals" if regression else "roc", "calibration", "shared-against-alone"}

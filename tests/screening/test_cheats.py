@@ -8,8 +8,8 @@ from sklearn.datasets import load_digits
 from torch import nn
 from torch.utils.data import TensorDataset
 
-from entire.fleets.simulated.cheats import cast_cheats
-from entire.randomness import Randomness
+from entire.core.randomness import Randomness
+from entire.simulation.cheats import cast_cheats
 from support import blobs, train
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

@@ -11,12 +11,12 @@ from sklearn.datasets import load_digits
 from torch import nn
 from torch.utils.data import TensorDataset
 
-from entire.accounts.doubt import Doubt
-from entire.learning.network import Network
-from entire.learning.reference import ReferenceExamples
-from entire.randomness import Randomness
+from entire.core.randomness import Randomness
+from entire.core.seeding import seeded
+from entire.core.weights import Weights, split
+from entire.ledger.verdicts import Doubt
 from entire.screening import sketch
-from entire.screening import verdict as reasons
+from entire.screening import update as reasons
 from entire.screening.evidence import Evidence, Past, Remainder
 from entire.screening.geometry import texture
 from entire.screening.peers import Usual
@@ -24,9 +24,9 @@ from entire.screening.rules import TESTS, judge
 from entire.screening.screen import Screen
 from entire.screening.signs import Signs
 from entire.screening.sketch import Grid, Sketch
-from entire.screening.verdict import Update
-from entire.seeding import seeded
-from entire.weights import Weights, split
+from entire.screening.update import Update
+from entire.torch.network import Network
+from entire.torch.reference import ReferenceExamples
 
 CLIENTS, ROUNDS, EXAMPLES, CHEAT = 4, 14, 120, 3
 SECRET, CPU, LOSS = Randomness(b"secret"), torch.device("cpu"), nn.functional.cross_entropy

@@ -16,11 +16,10 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import entire
+from entire.core.randomness import Randomness
+from entire.core.weights import Assignment, Weights
 from entire.data.commitments import commitment
-from entire.local_work import Assignment
-from entire.randomness import Randomness
 from entire.screening.samples import Reservoir, Sample, kept_samples
-from entire.weights import Weights
 from flower_grid import examples, make_model
 from support import blobs, posted, train
 

@@ -12,8 +12,8 @@ import torch
 from torch import nn
 
 import entire
-from entire.accounts.verification import verify
-from entire.store.folder import LEDGER, WITNESS
+from entire.ledger.folder import LEDGER, WITNESS
+from entire.ledger.verification import verify
 from support import blobs, train
 
 LOG = f"{LEDGER}-wal"

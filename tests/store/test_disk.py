@@ -13,9 +13,9 @@ import numpy as np
 import pytest
 
 import entire
-from entire.accounts.keeper import keeping_books
-from entire.store.folder import locked, write_whole
-from entire.store.ledger import reading
+from entire.core.files import write_whole
+from entire.ledger.bookkeeper import keeping_books, reading
+from entire.ledger.folder import locked
 from programmes import period
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="Modes are POSIX's.")

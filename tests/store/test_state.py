@@ -4,8 +4,8 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from entire.store import state
-from entire.store.database import DamageError, create_tables
+from entire.ledger import state
+from entire.ledger.database import DamageError, create_tables
 
 
 @pytest.fixture

@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 
 from entire import EntireError
+from entire.config.loading import build_config
+from entire.contracts.costs_file import read_costs
+from entire.contracts.menu_file import read_menu
 from entire.data.corpus import load_corpus
-from entire.offers.costs_file import read_costs
-from entire.offers.menu_file import read_menu
-from entire.settings.loading import build_config
 from entire.tables.options import TableOptions
 from entire.tables.reader import read_table
 

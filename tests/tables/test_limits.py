@@ -6,9 +6,9 @@ import pandas as pd
 import pytest
 
 from entire import EntireError
-from entire.tables import limits
-from entire.tables.options import TableOptions
-from entire.tables.reader import MAX_CELLS, MAX_COLUMNS, MAX_ROWS, read_table
+from entire.tables import options as limits
+from entire.tables.options import MAX_CELLS, MAX_COLUMNS, MAX_ROWS, TableOptions
+from entire.tables.reader import read_table
 
 
 def test_the_limits_admit_long_tables_and_wide_ones(tmp_path):

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from entire import EntireError
-from entire.offers.costs_file import read_costs
+from entire.contracts.costs_file import read_costs
 from entire.tables.numbers import readings
 from entire.tables.options import TableOptions
 

@@ -9,7 +9,7 @@ def main(arguments: list[str] | None = None) -> None:
     """Run one command, and raise `SystemExit` with its exit code."""
 
     def command() -> int:
-        from entire.processes import interrupts_held, loading_modules
+        from entire.core.processes import interrupts_held, loading_modules
 
         # Python loses a Ctrl-C that falls into the import system's callbacks.
         with interrupts_held(), loading_modules():

@@ -6,8 +6,9 @@ import typer
 from typer.core import TyperArgument, TyperCommand
 
 import entire
-from entire.cli import books, link, menus, offers, predictions, runs, statements, studies
-from entire.errors import InputError
+from entire.cli import books, menus, offers, predictions, runs, statements, studies
+from entire.cli import runs as link
+from entire.core.errors import InputError
 
 COMMANDS = (
     runs.init,

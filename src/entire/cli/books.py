@@ -8,15 +8,15 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from entire.accounts import rulings
-from entire.accounts.keeper import read_books
-from entire.accounts.spot_checks import write_sampled_work
 from entire.cli.options import Force, Json, RunFolder
 from entire.cli.terminal import complain, show, show_json, warn
 from entire.contracts.money import amount
-from entire.errors import InputError
+from entire.core.errors import InputError
+from entire.core.text import counted, money
+from entire.ledger import rulings
+from entire.ledger.bookkeeper import read_books
 from entire.reporting.payouts import payout_document, payout_line
-from entire.reporting.text import counted, money
+from entire.screening.spot_checks import write_sampled_work
 
 Client = Annotated[str, Argument(metavar="CLIENT", help="The client's id or, on Flower, its name.")]
 
@@ -29,7 +29,7 @@ def pay(
     as_json: Json = False,
 ) -> None:
     """Record a payout of all that is due, and write its list. Held pay is never in it."""
-    from entire.runs import paying
+    from entire.runs import payouts as paying
 
     made = paying.pay(folder, out, payout=payout, force=force)
     if as_json:
@@ -47,7 +47,7 @@ def verify(
     as_json: Json = False,
 ) -> None:
     """Check a run's ledger, or a client's receipts. Every balance is recomputed. Exits 1 if they do not hold."""
-    from entire.accounts import verification
+    from entire.ledger import verification
 
     found = verification.verify(path, receipts=receipts, key=key)
     if as_json:
@@ -63,7 +63,7 @@ def verify(
         show(f"The ledger holds: {found.entries:,} entries, and every balance follows from the terms.")
         show(f"Its last hash is {found.head}.")
     elif found.format:
-        show("Every balance follows from the terms. This ledger has format 1, without hashes, so an edit could hide.")
+        show("Every balance follows from the terms.")
     if found.signed:
         borne_out = ", and the ledger bears each out" if found.format else ""
         show(f"The receipts hold: the key {found.key} signed {counted(found.signed, 'line')}{borne_out}.")
@@ -71,8 +71,6 @@ def verify(
             f"By the latest, {found.client} has earned {found.earned:f}, of which {found.paid:f} is paid. "
             f"Held: {found.held:f}."
         )
-    if found.unsigned:
-        show(f"{counted(found.unsigned, 'line')} of the receipts {'is' if found.unsigned == 1 else 'are'} unsigned.")
 
 
 def spot_check(
@@ -129,7 +127,7 @@ def rule(
         show(f"{client} {outcome} the {money(decided, books.opened.currency)} {held}, and is {member.status}.")
         if rest := amount(member.held, books.opened.decimals):
             show(f"{money(rest, books.opened.currency)} stays held for other periods.")
-    if books.opened.origin == "flower" and books.period.closed:
+    if books.is_real and books.period.closed:
         complain("The run is over, so its nodes have not been told. Start the app again to send their totals.")
     _bring_files_up_to_date(folder)
 

@@ -25,7 +25,7 @@ def exit_code(command: "Callable[[], int]") -> int:
 
 def _guarded(command: "Callable[[], int]") -> int:
     """Output that cannot be written does not stop the command, which may be hours of training. It is told last."""
-    from entire.processes import interrupts_noted, steady_streams
+    from entire.core.processes import interrupts_noted, steady_streams
 
     with steady_streams() as output, interrupts_noted() as interrupted:
         try:
@@ -50,8 +50,8 @@ def _guarded(command: "Callable[[], int]") -> int:
 def _tell(error: BaseException) -> int:
     import traceback
 
-    from entire.errors import TRACEBACK_VARIABLE, diagnose
-    from entire.plugins import is_users_file
+    from entire.core.errors import TRACEBACK_VARIABLE, diagnose
+    from entire.core.plugins import is_users_file
 
     if os.environ.get(TRACEBACK_VARIABLE):
         traceback.print_exception(error)

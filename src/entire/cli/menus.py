@@ -8,7 +8,6 @@ import tomli_w
 import typer
 from typer import Argument, Option
 
-from entire.aggregation.privacy import Calibration
 from entire.cli.offers import of_first_period
 from entire.cli.options import (
     ConfigFile,
@@ -23,21 +22,22 @@ from entire.cli.options import (
     read_config,
 )
 from entire.cli.terminal import only_json, save, show, show_json, warn
+from entire.config.loading import changed
+from entire.config.schema import MAX_CLIENTS, Config
 from entire.contracts import estimation
-from entire.contracts.market import MAX_CLIENTS
+from entire.contracts.configured import agreements_of, configured_menu
 from entire.contracts.mechanisms import pooled
 from entire.contracts.menu import Menu, offers_choice
 from entire.contracts.rounding import quote
-from entire.errors import InputError
-from entire.offers.advice import offer_warnings
-from entire.offers.forecast import make_plan, plan_warnings, planned_offer
-from entire.offers.offer import agreements_of, configured_menu, make_offer
+from entire.core.errors import InputError
+from entire.ledger.folder import require_csv_name
 from entire.reporting.charts import render
 from entire.reporting.menus import audit_lines, menu_document, offer_sheets, picks_sheet, quote_csv
 from entire.reporting.plans import estimate_sheet, plan_chart, plan_lines, plan_sheet
-from entire.settings.loading import changed
-from entire.settings.schema import Config
-from entire.store.folder import require_csv_name
+from entire.server.budget_plan import make_plan, plan_warnings, planned_offer
+from entire.server.offer import make_offer
+from entire.server.offer_advice import offer_warnings
+from entire.server.privacy.policy import Calibration
 from entire.tables.options import TableOptions
 
 MAX_CSV_ITEMS = 10_000
@@ -47,7 +47,7 @@ def _market_config(config_file: Path | None, settings: list[str] | None) -> Conf
     config = of_first_period(read_config(config_file, settings))
     if "clients" in config.market.model_fields_set or config.data.file is None:
         return config
-    from entire.data.clients import named_clients
+    from entire.data.files import named_clients
 
     if clients := named_clients(config):
         return changed(config, {"market.clients": len(clients)})
@@ -89,7 +89,8 @@ def estimate(
     as_json: Json = False,
 ) -> None:
     """Turn past costs into a market of a few types."""
-    from entire.offers.costs_file import picked_costs, read_costs
+    from entire.contracts.costs_file import read_costs
+    from entire.ledger.past_periods import picked_costs
 
     if costs.is_dir():
         picked = picked_costs(costs)
@@ -209,7 +210,7 @@ def audit(
     as_json: Json = False,
 ) -> None:
     """Check anyone's menu against the configured market. Exits 1 if it fails."""
-    from entire.offers.menu_audit import audit_file
+    from entire.contracts.menu_file_audit import audit_file
 
     config = _market_config(config_file, settings)
     found = audit_file(menu_file, TableOptions(decimal, delimiter, encoding, header_row, sheet), config)

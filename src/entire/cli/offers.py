@@ -10,22 +10,22 @@ from typing import Annotated
 
 from typer import Option
 
-from entire.accounts.books import Books
-from entire.accounts.keeper import checked_books
-from entire.aggregation.privacy import privacy_policy
 from entire.cli.options import ConfigFile, Force, Settings, read_config
 from entire.cli.terminal import save, show, warn
+from entire.config.loading import changed, parse_assignment
+from entire.config.schema import Config
+from entire.contracts.configured import agreements_of, configured_menu
 from entire.contracts.menu import offers_choice
-from entire.errors import InputError, suggestion
-from entire.federation.fleet import Listing, Offer
-from entire.offers.advice import offer_warnings
-from entire.offers.expectations import prospects
-from entire.offers.offer import agreements_of, configured_menu, make_offer, refuse_terms_over_budget
+from entire.core.errors import InputError, suggestion
+from entire.core.text import listed
+from entire.ledger.bookkeeper import checked_books
+from entire.ledger.books import Books
 from entire.reporting.menus import audit_lines, offer_sheets
 from entire.reporting.offer_page import OfferPage
-from entire.reporting.text import listed
-from entire.settings.loading import changed, parse_assignment
-from entire.settings.schema import Config
+from entire.server.expectations import prospects
+from entire.server.offer import Listing, Offer, make_offer, refuse_terms_over_budget
+from entire.server.offer_advice import offer_warnings
+from entire.server.privacy.policy import privacy_policy
 
 MAX_ITEMS, MAX_EARLIER_READERS = 100, 1000
 
@@ -42,7 +42,7 @@ def offer(
         raise InputError(f"--out is {str(out)!r}, but the offer is a web page. Name it {out.stem}.html.")
     books = checked_books(run) if run else None
     if run and books:
-        from entire.runs.previewing import next_period  # It loads PyTorch.
+        from entire.runs.extending import next_period  # It loads the data.
 
         period = next_period(books, run, config_file, dict(map(parse_assignment, settings or ())))
         warn(period.warnings)
@@ -103,7 +103,7 @@ def _with_the_data(config: Config) -> tuple[Config, list[str]]:
     """Show how a user's data is read. The offer is for the clients in it, as the run will be."""
     if config.data.file is None:
         return config, []
-    from entire.runs.columns import read_data  # It loads PyTorch.
+    from entire.runs.builders.columns import read_data  # It loads PyTorch.
 
     report = read_data(config)
     show(*filter(None, [report.sheet]))

@@ -6,8 +6,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from entire.cli.terminal import warn
-from entire.settings.loading import load_config
-from entire.settings.schema import Config
+from entire.config.loading import load_config
+from entire.config.schema import Config
 
 ConfigFile = Annotated[Path | None, Argument(metavar="[CONFIG]", help="A TOML file; without one, the defaults.")]
 RunFolder = Annotated[Path, Argument(metavar="DIR", help="The run's folder.")]

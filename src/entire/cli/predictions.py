@@ -7,8 +7,8 @@ from typer import Argument, Option
 
 from entire.cli.options import DecimalMark, Delimiter, Force, HeaderRow, RunFolder, SheetName
 from entire.cli.terminal import save, warn
+from entire.ledger.folder import require_csv_name, require_run
 from entire.reporting.predictions import predictions_csv
-from entire.store.folder import require_csv_name, require_run
 
 
 def predict(
@@ -26,8 +26,8 @@ def predict(
     """Write the model's prediction for each row of a table. Classes get their probabilities too."""
     require_run(folder)
     require_csv_name(out)
-    from entire.runs.prediction import predictions  # These load PyTorch.
-    from entire.runs.reloading import reload
+    from entire.inference.loading import reload
+    from entire.inference.prediction import predictions  # These load PyTorch.
 
     flags = {"decimal": decimal, "delimiter": delimiter, "encoding": encoding, "header_row": header_row, "sheet": sheet}
     trained, warnings = reload(folder, None)

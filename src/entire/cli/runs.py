@@ -10,14 +10,16 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from entire.accounts.decline import decline_warnings
-from entire.accounts.result import Result
 from entire.cli.options import ConfigFile, Force, Json, RunFolder, Settings, read_config
 from entire.cli.terminal import complain, only_json, save, show, show_json, warn
+from entire.config.loading import parse_assignment
+from entire.config.schema import Config
+from entire.contracts.market import market_of
+from entire.core.errors import InputError
+from entire.core.processes import loading_modules
 from entire.data.images import reading_ahead
-from entire.errors import InputError
-from entire.federation.fleet import Offer
-from entire.processes import loading_modules
+from entire.ledger.folder import has_run, require_run
+from entire.ledger.result import Result, quality_regression
 from entire.reporting.accounts import (
     result_document,
     summary_lines,
@@ -25,9 +27,7 @@ from entire.reporting.accounts import (
 from entire.reporting.menu_charts import report_charts
 from entire.reporting.menus import audit_lines, offer_sheets
 from entire.reporting.painter import paint_ahead, painter_ready
-from entire.settings.loading import parse_assignment
-from entire.settings.schema import Config
-from entire.store.folder import has_run, require_run
+from entire.server.offer import Offer
 
 _TEMPLATES = resources.files("entire.cli") / "templates"
 _FLOWER_FILES = ("pyproject.toml", "entire.toml", "app.py", "gate.conf")
@@ -62,7 +62,7 @@ def run(
 ) -> None:
     """Sign simulated clients, train the model, and record their pay."""
     config = read_config(config_file, settings)
-    config.build_market()  # Refuse a bad market before the seconds that PyTorch takes to load.
+    market_of(config)  # Refuse a bad market before the seconds that PyTorch takes to load.
     with painter_ready(), reading_ahead(config):
         _go(out, as_json, config=config)
 
@@ -120,8 +120,8 @@ def _go(
     """Start a run with `config`, or else go on with one."""
     with loading_modules():
         from entire.data.examples import Corpus
-        from entire.runs.columns import data_report
-        from entire.runs.doors.configured import ConfiguredDoor
+        from entire.runs.builders.columns import data_report
+        from entire.runs.builders.configured import ConfiguredBuilder
         from entire.runs.lifecycle import start_or_resume
     told: set[str] = set()
 
@@ -143,13 +143,13 @@ def _go(
             show(*sheets, *audit_lines(offer.audit), "")
 
     with _resumable(out), only_json(as_json):
-        door = ConfiguredDoor(config, changes, on_data, extends=extends)
+        builder = ConfiguredBuilder(config, changes, on_data, extends=extends)
         result = start_or_resume(
-            door,
+            builder,
             out,
             resume=config is None,
             progress=True,
-            on_offer=lambda offer: on_offer(offer, door.rounds),
+            on_offer=lambda offer: on_offer(offer, builder.rounds),
             on_warnings=warn_once,
         )
     _show_result(result, out, as_json)
@@ -170,7 +170,7 @@ def _resumable(folder: Path) -> Iterator[None]:
 
 
 def _show_result(result: Result, folder: Path, as_json: bool) -> None:
-    warn(decline_warnings(result.start_metrics, result.metrics))
+    warn(quality_regression(result.start_metrics, result.metrics))
     if as_json:
         show_json(result_document(result))
     else:
@@ -179,3 +179,15 @@ def _show_result(result: Result, folder: Path, as_json: bool) -> None:
         if as_json:
             complain(summary_lines(result)[0])
         raise typer.Exit(1)
+
+
+def superlink(
+    port: Annotated[int, Option(min=1, max=65535, help="The port on 127.0.0.1 behind the gate.")] = 18100,
+) -> None:
+    """Start Flower's SuperLink in this folder. It checks what nodes send."""
+    from entire.flower.superlink.launch import run_link
+
+    try:
+        run_link(port)
+    except SystemExit as ended:  # Flower has logged why.
+        raise typer.Exit(1 if ended.code else 0) from None

@@ -6,17 +6,17 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from entire.accounts.dates import Span
-from entire.accounts.dossier import Dossier
-from entire.accounts.extracts import Extract, extract
-from entire.accounts.histories import settings_of
-from entire.accounts.receipts import Notary
-from entire.accounts.rulings import find_client
 from entire.cli.options import Force, Json, RunFolder
 from entire.cli.terminal import save, show, show_json, warn
-from entire.errors import InputError
+from entire.core.errors import InputError
+from entire.ledger.client_history import ClientHistory
+from entire.ledger.dates import Span
+from entire.ledger.extracts import Extract, extract
+from entire.ledger.folder import check_destination
+from entire.ledger.past_periods import settings_of
+from entire.ledger.receipts import ReceiptSigner
+from entire.ledger.rulings import find_client
 from entire.reporting.accounts import holds_sheets, statement_csv, statement_document, statement_sheet
-from entire.store.folder import check_destination
 
 
 def statement(
@@ -38,17 +38,17 @@ def statement(
     if out and out.suffix.lower() in (".csv", ".json", ".pdf", ".xlsx"):
         raise InputError(f"--out writes an HTML page, and {out} is not named like one. For a table, use --csv.")
     span = Span.between(start, end, ("--from", "--to"))
-    dossier = Dossier(client or "", span)
-    found = extract(folder, client, span, dossier.note if out else lambda *_: None)
+    history = ClientHistory(client or "", span)
+    found = extract(folder, client, span, history.note if out else lambda *_: None)
     warn(found.warnings)
     for path in filter(None, (out, receipt)):
         check_destination(path, force=force)
     if out:
         from entire.reporting.client_page import client_page
 
-        save(out, client_page(found, dossier, dossier.client), force=force)
+        save(out, client_page(found, history, history.client), force=force)
     if receipt:
-        save(receipt, _receipt(found, dossier.client, folder), force=force)
+        save(receipt, _receipt(found, history.client, folder), force=force)
 
     owed, part = found.statement, " ".join(filter(None, [client and f"of {client}", span.words]))
     if csv:
@@ -68,4 +68,7 @@ def _receipt(found: Extract, client: str, folder: Path) -> str:
             f"The ledger has format 1, without a hash to sign. `entire stop {folder}` brings it up to date."
         )
     own_key = settings_of(books.period, Path(books.opened.project.absolute)).own_key
-    return Notary(books, folder, own_key).receipt("statement", books.members[find_client(books, client)].client) + "\n"
+    return (
+        ReceiptSigner(books, folder, own_key).receipt("statement", books.members[find_client(books, client)].client)
+        + "\n"
+    )

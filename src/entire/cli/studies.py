@@ -10,8 +10,8 @@ from typer import Option
 
 from entire.cli.options import ConfigFile, Jobs, Json, Scheduler, Settings, StudyFolder, read_config
 from entire.cli.terminal import complain, only_json, show, show_json
+from entire.core.text import Sheet
 from entire.reporting.comparisons import Trial, comparison_sheet, failure_lines, summarise
-from entire.reporting.text import Sheet
 
 
 def compare(
@@ -26,7 +26,7 @@ def compare(
     as_json: Json = False,
 ) -> None:
     """Run a grid of settings over seeds, with 95% intervals. Exits 1 if a run fails."""
-    from entire.studies.compare import compare as run_comparison
+    from entire.studies.comparison import run_comparison
     from entire.studies.grid import parse_axes
     from entire.studies.running import Runner
 

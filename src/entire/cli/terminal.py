@@ -10,8 +10,9 @@ from typing import Any
 from rich.cells import cell_len
 from rich.console import Console
 
-from entire.reporting.text import Sheet, json_text, visible
-from entire.store.folder import check_destination, write_whole
+from entire.core.files import write_whole
+from entire.core.text import Sheet, json_text, visible
+from entire.ledger.folder import check_destination
 
 _SPELT = {"ε": "epsilon", "δ": "delta", "α": "alpha", "±": "+/-", "–": "-", "−": "-", "×": "x"}
 _LONE_SYMBOL = re.compile(rf"(?<!\w)[{''.join(_SPELT)}](?!\w)")

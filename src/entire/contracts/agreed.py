@@ -9,7 +9,7 @@ from entire.contracts.choice import TOLERANCE
 from entire.contracts.market import Market, altered
 from entire.contracts.menu import Menu
 from entire.contracts.planning import Outlook, outlook
-from entire.errors import InputError
+from entire.core.errors import InputError
 
 
 @dataclass(frozen=True)

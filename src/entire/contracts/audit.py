@@ -5,9 +5,9 @@ from typing import Literal
 
 import numpy as np
 
-from entire.arrays import Array
 from entire.contracts.choice import STAYS_OUT, TOLERANCE, Envelope
 from entire.contracts.menu import Menu, bound_by_budget, offers_choice
+from entire.core.arrays import Array
 
 # Among very many types, neighbours tie within the tolerance, which moves the spend by less than this share.
 _NEAR_TIES = 1e-3

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from entire.arrays import Array
+from entire.core.arrays import Array
 
 # In an optimal menu every type is exactly indifferent between two items, so bare comparisons go wrong.
 TOLERANCE = 1e-9

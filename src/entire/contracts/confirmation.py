@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from entire.arrays import Array
 from entire.contracts.spend import SpendRule
+from entire.core.arrays import Array
 
 
 @dataclass(frozen=True)

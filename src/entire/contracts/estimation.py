@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from entire.arrays import Array, positive_numbers
-from entire.errors import InputError
+from entire.core.arrays import Array, positive_numbers
+from entire.core.errors import InputError
 
 MAX_ITEMS = 100
 _EXACT_CUTS = 2000  # The search takes items × cuts² steps.

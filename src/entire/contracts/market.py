@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from entire.arrays import Array, positive_number, positive_numbers
-from entire.errors import InputError
+from entire.config.schema import MAX_CLIENTS, Config
+from entire.core.arrays import Array, positive_number, positive_numbers
+from entire.core.errors import InputError
 
-MAX_CLIENTS = 1_000_000_000
 MAX_TYPES = 10_000_000
 MAX_COST_EXPONENT = 10
 
@@ -96,3 +96,16 @@ def with_costs(market: Market, costs: Array) -> Market:
 
 def altered(market: Market, **changes: Any) -> Market:
     return Market(**vars(market) | changes)
+
+
+def market_of(config: Config) -> Market:
+    """With costs for the whole run."""
+    market = config.market
+    return Market(
+        [cost * config.cost_unit for cost in market.costs],
+        config.clients_asked,
+        shares=market.shares,
+        importance=market.importance,
+        sensitivity=market.sensitivity,
+        cost_exponent=market.cost_exponent,
+    )

@@ -1,5 +1,6 @@
 """Mechanisms: functions `(market, budget, **options) -> Menu`."""
 
+import bisect
 import functools
 import inspect
 import weakref
@@ -8,13 +9,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from entire.arrays import Array, positive_number
-from entire.contracts.incentives import cheapest_rewards, iron, levels_that_spend, virtual_costs
 from entire.contracts.market import Market
+from entire.contracts.mechanisms import stackelberg
 from entire.contracts.menu import Menu
-from entire.contracts.stackelberg import stackelberg
-from entire.errors import InputError, suggestion
-from entire.plugins import load_plugin
+from entire.core.arrays import Array, positive_number
+from entire.core.errors import InputError, suggestion
+from entire.core.plugins import load_plugin
 
 Mechanism: TypeAlias = Callable[..., Menu]
 
@@ -120,3 +120,85 @@ def design(market: Market, budget: float, mechanism: str | Mechanism = "optimal"
     menu = Menu(menu.participation, menu.reward, market=market, budget=budget, mechanism=name)
     _makers[menu] = functools.partial(design, mechanism=mechanism, **options)
     return menu
+
+
+def virtual_costs(market: Market) -> Array:
+    """φ_k = θ_k + (θ_k − θ_{k−1})·P_{k−1} / p_k: a type's cost, plus the rent it brings cheaper types."""
+    virtual = market.costs.copy()
+    virtual[1:] += np.diff(market.costs) * np.cumsum(market.shares)[:-1] / market.shares[1:]
+    return virtual
+
+
+def iron(values: Array, weights: Array) -> Array:
+    """The nearest non-decreasing sequence."""
+    if (np.diff(values) >= 0).all():
+        return values
+    from scipy.optimize import isotonic_regression  # Slow to import, and seldom needed.
+
+    return np.asarray(isotonic_regression(values, weights=weights).x)
+
+
+def levels_that_spend(market: Market, budget: float, *, paid: Array, rank: Array, floor: float = 0) -> Array:
+    """q = clip(t·rank^(−1/(a+1)), floor, 1), with the t at which (N/α)·Σ p·paid·qᵃ is the budget."""
+    exponent = market.cost_exponent
+    price = market.clients / market.sensitivity * market.shares * paid
+    if budget >= price.sum() * (1 - 1e-14):
+        return np.ones(len(price))
+    shape = rank ** (-exponent / (exponent + 1))
+    lowest = floor**exponent
+
+    def spend(scale: float) -> float:
+        return float(np.sum(price * np.clip(scale * shape, lowest, 1)))
+
+    # Spend is linear in tᵃ between the points where a level meets the floor or 1.
+    kinks = np.unique(np.concatenate([[0], lowest / shape, 1 / shape]))
+    above = min(bisect.bisect_right(kinks, budget, key=spend, lo=1), len(kinks) - 1)
+    ends = kinks[above - 1 : above + 1]
+    scale = np.interp(budget, [spend(end) for end in ends], ends)
+    return np.asarray(np.clip((scale * shape) ** (1 / exponent), floor, 1))
+
+
+def cheapest_rewards(market: Market, participation: Array) -> Array:
+    """α·r_k = α·r_{k+1} + θ_k·(q_kᵃ − q_{k+1}ᵃ): each type is just kept from taking the next item."""
+    effort = participation**market.cost_exponent
+    steps = market.costs * -np.diff(effort, append=0)
+    return np.cumsum(steps[::-1])[::-1] / market.sensitivity
+
+
+def stackelberg(market: Market, budget: float) -> Menu:
+    """The Nash equilibrium in which each client maximises α·B·q/Q − θ·qᵃ, with Q the sum of all levels."""
+    from scipy.optimize import brentq
+
+    if market.clients < 2:
+        raise InputError(
+            "The stackelberg mechanism needs at least 2 clients, but market.clients is 1: "
+            "a lone client would take the budget for no work. Add clients or choose another mechanism."
+        )
+    counts = market.clients * market.shares
+    costs = market.costs / (market.sensitivity * budget)
+
+    def excess(log_total: float) -> float:
+        total = np.exp(log_total)
+        return float(np.sum(counts * _best_levels(costs, total, market.cost_exponent)) / total - 1)
+
+    # At the low end every client wants nearly all of Q; at the high end nobody can reach Q / N.
+    low = min(-np.log(1e3 * market.cost_exponent * costs[-1]) / market.cost_exponent, -1)
+    total = np.exp(brentq(excess, low, np.log(market.clients) + 1, xtol=1e-15, rtol=1e-15))
+    levels = _best_levels(costs, total, market.cost_exponent)
+    return Menu(levels, budget * levels / np.sum(counts * levels))
+
+
+def _best_levels(costs: Array, total: float, exponent: float) -> Array:
+    """Solve the first-order condition 1 − σ = a·cost·Qᵃ·σᵃ⁻¹ for each type's share σ of the total Q."""
+    pressure = exponent * costs * total**exponent
+    if exponent == 1:
+        return np.asarray(np.clip(total * (1 - pressure), 0, 1))
+    # The condition is convex in log σ, so Newton's steps fall to the root from above.
+    log_share = np.minimum(0, -np.log(pressure) / (exponent - 1))
+    for _ in range(200):
+        share, cost = np.exp(log_share), pressure * np.exp((exponent - 1) * log_share)
+        step = (share + cost - 1) / (share + (exponent - 1) * cost)
+        log_share -= step
+        if np.abs(step / np.maximum(1, -log_share)).max() < 1e-13:
+            break
+    return np.asarray(np.minimum(1, total * np.exp(log_share)))

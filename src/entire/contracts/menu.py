@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from entire.arrays import Array, positive_numbers
 from entire.contracts.market import Market
-from entire.errors import InputError
+from entire.core.arrays import Array, positive_numbers
+from entire.core.errors import InputError
 
 # These need each client's true cost, so they hand out terms and offer no choice.
 ASSIGNING_MECHANISMS = ("complete", "stackelberg")

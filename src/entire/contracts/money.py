@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
 
-from entire.errors import InputError
+from entire.core.errors import InputError
 
 MAX_UNITS = 2**62  # SQLite's integers have 64 bits.
 

@@ -7,12 +7,12 @@ from typing import TypeAlias
 
 import numpy as np
 
-from entire.arrays import Array
 from entire.contracts.choice import STAYS_OUT, Envelope
 from entire.contracts.confirmation import SignedItems
 from entire.contracts.market import altered
 from entire.contracts.menu import Menu, offers_choice
-from entire.errors import InputError
+from entire.core.arrays import Array
+from entire.core.errors import InputError
 
 Designer: TypeAlias = Callable[[float], Menu]
 _SIGN_UPS = 2000

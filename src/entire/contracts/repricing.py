@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from entire.arrays import Array
 from entire.contracts.choice import Envelope
 from entire.contracts.market import Market, altered
 from entire.contracts.menu import Menu
+from entire.core.arrays import Array
 
 _CLOSE = 1e-9
 

@@ -8,7 +8,7 @@ import numpy as np
 from entire.contracts.audit import audit
 from entire.contracts.choice import TOLERANCE
 from entire.contracts.menu import Menu, bound_by_budget
-from entire.errors import InputError
+from entire.core.errors import InputError
 
 _MAX_LEVEL_LOSS = 0.02
 _MAX_EXTRA_DECIMALS = 9

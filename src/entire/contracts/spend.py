@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from entire.arrays import Array
+from entire.core.arrays import Array
 
 
 @dataclass(frozen=True)

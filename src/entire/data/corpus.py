@@ -1,8 +1,7 @@
 """The examples that a configuration names, and how they are dealt out to clients."""
 
 import functools
-import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,29 +9,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from entire.aggregation.privacy import privacy_policy
-from entire.arrays import Array
+from entire.config.schema import MAX_SIMULATED_CLIENTS, TRAITS, Config
+from entire.config.section import Applies
+from entire.core.arrays import Array
+from entire.core.errors import InputError
+from entire.core.randomness import Randomness
 from entire.data.examples import Corpus, Examples
 from entire.data.files import held_out_files, passed_over, training_files
 from entire.data.images import CLASSES, SOURCES, images_folder, read_images
 from entire.data.partitions import held_out, partition, rows_by_owner
-from entire.errors import InputError
-from entire.randomness import Randomness
-from entire.settings.schema import MAX_SIMULATED_CLIENTS, Config
-
-_TABLE_KEYS = (
-    "label",
-    "client",
-    "task",
-    "ignore",
-    "categorical",
-    "keep",
-    "missing",
-    "label_threshold",
-    "test_share",
-    "test_file",
-    "preprocessing",
-)
 
 
 def load_images(name: str, folder: Path | None) -> Corpus:
@@ -50,24 +35,19 @@ def generator(config: Config, purpose: str) -> np.random.Generator:
 
 
 def load_corpus(
-    config: Config,
-    *,
-    first_rules: bool = False,
-    encoding: Mapping[str, Any] | None = None,
-    members: Collection[str] | None = None,
+    config: Config, *, encoding: Mapping[str, Any] | None = None, members: Collection[str] | None = None
 ) -> Corpus:
-    """`first_rules` reads and splits a user's file as version 0.1.0 did, for the runs that it started.
-
-    A run that goes on has its `encoding`. With `members`, no other client's table has a say.
-    """
+    """A run that goes on has its `encoding`. With `members`, no other client's table has a say."""
     data = config.data
     if config.market.clients > MAX_SIMULATED_CLIENTS:
         raise InputError(
             f"market.clients is {config.market.clients:,}. A simulation holds up to {MAX_SIMULATED_CLIENTS:,}."
         )
     if data.file is not None:
-        corpus = _own_corpus(config, encoding, members, first_rules=first_rules)
-    elif stray := [key for key in _TABLE_KEYS if getattr(data, key) != type(data).model_fields[key].default]:
+        corpus = _own_corpus(config, encoding, members)
+    elif stray := [
+        key for key in data.model_dump(exclude_defaults=True) if Applies.OWN_FILES in TRAITS[f"data.{key}"].applies
+    ]:
         raise InputError(
             f"data.{stray[0]} describes your own file, but data.file is not set. Set it, or remove the key."
         )
@@ -83,7 +63,7 @@ def load_corpus(
 def set_aside(config: Config, corpus: Corpus, share: float, purpose: str) -> Array:
     """A mask of about `share` of the training rows, which leaves every client one."""
     if corpus.keys is None:  # A built-in data set never grows.
-        return held_out(len(corpus.train), share, generator(config, purpose), corpus.owners)
+        return held_out(len(corpus.train), share, generator(config, purpose))
     from entire.data.splitting import drawn_share  # It loads pandas.
 
     return drawn_share(corpus.keys, share, config.seed, purpose, corpus.owners)
@@ -103,7 +83,7 @@ def _with_reference(config: Config, corpus: Corpus) -> Corpus:
             f"from the clients. Give at most {rows // 2:,}, or 0 for none."
         )
     if corpus.owners is not None:
-        privacy_policy(config).check_taking_rows()
+        config.refuse_if_private("data.reference", "rows that are taken from named clients", "Set it to 0.")
     if corpus.keys is None:
         held = set_aside(config, corpus, wanted / rows, "reference")
     else:
@@ -113,14 +93,11 @@ def _with_reference(config: Config, corpus: Corpus) -> Corpus:
     return replace(without(corpus, held), reference=corpus.train.where(held))
 
 
-def _own_corpus(
-    config: Config, encoding: Mapping[str, Any] | None, members: Collection[str] | None, *, first_rules: bool
-) -> Corpus:
-    from entire.data import first_rules as first  # These load pandas.
-    from entire.data.own_arrays import load_arrays
-    from entire.data.own_tables import load_tables
+def _own_corpus(config: Config, encoding: Mapping[str, Any] | None, members: Collection[str] | None) -> Corpus:
+    from entire.data.arrays import load_arrays  # These load pandas.
+    from entire.data.tabular.corpus import load_tables
 
-    data, rng = config.data, generator(config, "test split")
+    data = config.data
     if data.name != "digits" or data.path:
         raise InputError(
             "data.file names your own data, and data.name or data.path a built-in set. Keep one of the two."
@@ -129,8 +106,6 @@ def _own_corpus(
     arrays = [file for file in files if file.suffix.lower() == ".npz"]
     if arrays and arrays != files:
         raise InputError(f"{arrays[0]} holds arrays, but the other files are tables. Name files of one kind.")
-    if first_rules:
-        return load_arrays(config, rng) if arrays else first.load_table(config, files[0], rng)
     if encoding is not None and ("features" in encoding) == bool(arrays):
         raise InputError(f"{files[0]} is not of the kind, table or arrays, that the run's model was trained on.")
     corpus = load_arrays(config, known=encoding) if arrays else load_tables(config, encoding, members)
@@ -155,11 +130,6 @@ def deal(config: Config, corpus: Corpus, first_clients: int | None = None) -> di
         )
         names = [f"client-{index:0{len(str((first_clients or clients) - 1))}}" for index in range(clients)]
     return {name: corpus.train.subset(own) for name, own in zip(names, rows, strict=True)}
-
-
-def is_dealt(names: Sequence[str]) -> bool:
-    """Whether these are the numbered clients that `deal` makes up."""
-    return all(re.fullmatch(r"client-\d+", name) for name in names)
 
 
 def labels_of(examples: Examples) -> Array:

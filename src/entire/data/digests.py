@@ -13,10 +13,7 @@ _DEEPEST = 12
 
 
 class DataDigest:
-    """Its first part covers arrays, numbers and text in lists and dicts. Any other object adds a second part.
-
-    Stored runs have the first part alone, so that must stay as it is.
-    """
+    """Its first part covers arrays, numbers and text in lists and dicts. Any other object adds a second part."""
 
     def __init__(self) -> None:
         self._plain, self._inside, self._has_objects = hashlib.sha256(), hashlib.sha256(), False
@@ -61,10 +58,6 @@ class DataDigest:
             seen = [self.add_inside(part, (*within, id(item))) for part in parts]
             return all(seen)
         return True
-
-
-def is_same_data(stored: str | None, now: str | None) -> bool:
-    return stored == now or (now is not None and stored == now.partition("+")[0])
 
 
 def _bytes_of(tensor: Tensor) -> memoryview:

@@ -12,14 +12,14 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, IterableDataset, Subset, TensorDataset, default_collate
 
-from entire.arrays import Array
+from entire.core.arrays import Array
+from entire.core.errors import EntireError, InputError
+from entire.core.seeding import seeded
 from entire.data.batches import moved, tensors_of
 from entire.data.digests import DataDigest
-from entire.errors import EntireError, InputError
-from entire.seeding import seeded
 
 if TYPE_CHECKING:  # It loads pandas.
-    from entire.data.column_readings import ColumnReading
+    from entire.data.tabular.column_readings import ColumnReading
 
 AnyDataset: TypeAlias = Dataset[Any]
 Collate: TypeAlias = Callable[[list[Any]], Any]

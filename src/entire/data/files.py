@@ -6,8 +6,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from entire.errors import InputError
-from entire.settings.schema import Config
+from entire.config.schema import Config
+from entire.core.errors import InputError
 
 _SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".dat", ".data", ".xlsx", ".xlsm", ".parquet", ".pq", ".npz")
 # Hidden files, a spreadsheet's lock files, and what usually lies beside data.
@@ -100,3 +100,19 @@ def _named(files: list[Path], key: str) -> dict[str, Path]:
         if named.setdefault(name, file) != file:
             raise InputError(f"{key}: {named[name]} and {file} would both be the client {name!r}. Rename or drop one.")
     return dict(sorted(named.items()))
+
+
+def named_clients(config: Config) -> list[str] | None:
+    """In order. None if the data is dealt out, is not there yet, or names its clients inside an `.npz` file."""
+    data = config.data
+    if not has_input_files(config):
+        return None
+    files = training_files(config)
+    if files_are_clients(config):
+        return list(files)
+    if not data.client or any(path.suffix.lower() == ".npz" for path in files.values()):
+        return None
+    from entire.tables.reader import read_table  # It loads pandas.
+
+    tables = (read_table(path, data.options("data.")) for path in files.values())
+    return sorted({name for table in tables for name in table.text(table.column(data.client, "data.client")).tolist()})

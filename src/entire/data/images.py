@@ -16,9 +16,9 @@ from typing import TypeAlias
 import numpy as np
 from zlib_ng import gzip_ng, zlib_ng
 
-from entire.arrays import Array
-from entire.errors import InputError
-from entire.settings.schema import Config
+from entire.config.schema import Config
+from entire.core.arrays import Array
+from entire.core.errors import InputError
 
 Split: TypeAlias = tuple[Array, Array]
 CLASSES = 10

@@ -1,9 +1,12 @@
 """Deal a data set's rows out to clients, and hold some back."""
 
+import re
+from collections.abc import Sequence
+
 import numpy as np
 
-from entire.arrays import Array
-from entire.errors import InputError
+from entire.core.arrays import Array
+from entire.core.errors import InputError
 
 
 def partition(name: str, labels: Array, clients: int, concentration: float, rng: np.random.Generator) -> list[Array]:
@@ -35,12 +38,13 @@ def rows_by_owner(owners: Array) -> tuple[list[str], list[Array]]:
     return [str(name) for name in names], np.split(np.argsort(codes, kind="stable"), np.cumsum(counts)[:-1])
 
 
-def held_out(rows: int, share: float, rng: np.random.Generator, *keep_one_of: Array | None) -> Array:
-    """A mask of about `share` of the rows, which leaves at least one row for each client and class."""
-    order = rng.permutation(rows)
+def held_out(rows: int, share: float, rng: np.random.Generator) -> Array:
+    """A mask of about `share` of the rows."""
     mask = np.zeros(rows, dtype=bool)
-    mask[order[rows - round(share * rows) :]] = True
-    for groups in keep_one_of:
-        if groups is not None:
-            mask[order[np.unique(groups[order], return_index=True)[1]]] = False
+    mask[rng.permutation(rows)[rows - round(share * rows) :]] = True
     return mask
+
+
+def is_dealt(names: Sequence[str]) -> bool:
+    """Whether these are the numbered clients that are made up for data that names none."""
+    return all(re.fullmatch(r"client-\d+", name) for name in names)

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from entire.arrays import Array
-from entire.randomness import Randomness
+from entire.core.arrays import Array
+from entire.core.randomness import Randomness
 
 _DIGITS_OF_A_CELL = 4
 _DIGITS_OF_A_RECORD = 6

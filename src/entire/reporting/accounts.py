@@ -6,10 +6,10 @@ from dataclasses import fields
 from decimal import Decimal
 from typing import Any
 
-from entire.accounts.result import Result
-from entire.accounts.statement import Account, Statement
+from entire.core.text import Sheet, counted, csv_bytes, listed, money, number, percent, spread
+from entire.ledger.result import Result
+from entire.ledger.statement import Account, Statement
 from entire.reporting.quality import gain_lines
-from entire.reporting.text import Sheet, counted, csv_bytes, listed, money, number, percent, spread
 
 _AMOUNTS = ("earned", "held", "forfeited", "paid", "due")
 _SHARES = ("accuracy", "balanced_accuracy")

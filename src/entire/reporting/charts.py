@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from entire.reporting.text import visible
+from entire.core.text import visible
 
 # Okabe and Ito's palette, less its yellow. Dashes and markers repeat the distinction for print.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from entire.accounts.dossier import Dossier
-from entire.accounts.extracts import Extract
 from entire.contracts.money import amount
+from entire.core.text import Sheet, money, number
+from entire.ledger.client_history import ClientHistory
+from entire.ledger.extracts import Extract
 from entire.reporting.accounts import payee
 from entire.reporting.page import Card, Part, page_text
-from entire.reporting.text import Sheet, money, number
 
 
-def client_page(extract: Extract, dossier: Dossier, name: str) -> str:
+def client_page(extract: Extract, history: ClientHistory, name: str) -> str:
     books, statement, span = extract.books, extract.statement, extract.span.words
     decimals, currency = books.opened.decimals, books.opened.currency
 
@@ -31,7 +31,7 @@ def client_page(extract: Extract, dossier: Dossier, name: str) -> str:
     else:
         lines.append(f"Status: {account.status}. Invited to {account.invited:,}, and delivered {account.delivered:,}.")
         lines += [f"Pay is held because {account.held_for}."] if account.held_for else []
-    private = any(signing.terms.epsilon is not None for signing in dossier.signings)
+    private = any(signing.terms.epsilon is not None for signing in history.signings)
     terms = [
         [
             _when(one.time),
@@ -42,11 +42,11 @@ def client_page(extract: Extract, dossier: Dossier, name: str) -> str:
             number(one.terms.reward),
             *([number(one.terms.epsilon)] if private else []),
         ]
-        for one in dossier.signings
+        for one in history.signings
     ]
     work = [
         [_when(one.time), one.outcome, one.verdict, "held at first" * one.held, f"{one.round:,}", coins(one.pay)]
-        for one in dossier.work
+        for one in history.work
     ]
     columns = ["signed (UTC)", "period", "rounds", "level", "price an update", "expected reward"]
     sheets = [
@@ -54,14 +54,14 @@ def client_page(extract: Extract, dossier: Dossier, name: str) -> str:
         Sheet(
             "Payouts",
             ["time (UTC)", "payout", "amount"],
-            [[_when(one.time), one.what, coins(one.amount)] for one in dossier.payouts],
+            [[_when(one.time), one.what, coins(one.amount)] for one in history.payouts],
             "",
             1,
         ),
         Sheet(
             "Held pay and rulings",
             ["time (UTC)", "event", "amount"],
-            [[_when(one.time), one.what, coins(one.amount)] for one in dossier.events],
+            [[_when(one.time), one.what, coins(one.amount)] for one in history.events],
             "",
             2,
         ),

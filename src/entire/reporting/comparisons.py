@@ -5,11 +5,12 @@ import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
+from entire.core.text import Sheet, number
 from entire.reporting.charts import Chart, Series
-from entire.reporting.text import Sheet, csv_bytes, number
 
 SCORES = ("accuracy", "rmse", "loss")  # A study compares the first that its runs have.
 _MOST_CURVES = 12
@@ -157,8 +158,8 @@ def failure_lines(trials: Sequence[Trial]) -> list[str]:
     return [f"Failed ({labels}; seed {', '.join(seeds)}): {error}" for (labels, error), seeds in failed.items()]
 
 
-def tidy_csv(trials: Sequence[Trial]) -> bytes:
-    """One row a run."""
+def tidy_rows(trials: Sequence[Trial]) -> list[dict[str, Any]]:
+    """One for each run, all with the same columns."""
     rows = [
         trial.labels
         | {"seed": trial.seed}
@@ -166,7 +167,8 @@ def tidy_csv(trials: Sequence[Trial]) -> bytes:
         | {"audit_passed": trial.audit_passed, "stop_reason": trial.stop_reason, "error": trial.error}
         for trial in trials
     ]
-    return csv_bytes(rows, list(dict.fromkeys(name for row in sorted(rows, key=len, reverse=True) for name in row)))
+    columns = dict.fromkeys(name for row in sorted(rows, key=len, reverse=True) for name in row)
+    return [columns | row for row in rows]
 
 
 def curve_charts(trials: Sequence[Trial], name: str, title: str) -> list[Chart]:

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from entire.arrays import Array
 from entire.contracts.menu import Menu
+from entire.core.arrays import Array
+from entire.core.text import number, spread
 from entire.reporting.charts import Chart, Series
-from entire.reporting.text import number, spread
 
 
 def report_charts(menu: Menu) -> list[Chart]:

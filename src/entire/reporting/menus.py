@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from entire.aggregation.privacy import Calibration
-from entire.arrays import Array
 from entire.contracts.agreed import Agreements
 from entire.contracts.audit import Audit, Violation
 from entire.contracts.choice import TOLERANCE
 from entire.contracts.menu import Menu
 from entire.contracts.rounding import Quote
-from entire.reporting.text import Sheet, counted, csv_bytes, number, percent, spread
+from entire.core.arrays import Array
+from entire.core.text import Sheet, counted, csv_bytes, number, percent, spread
+from entire.server.privacy.policy import Calibration
 
 _MOST_ROWS, _MOST_DEALS = 30, 200
 _CHECKS = {

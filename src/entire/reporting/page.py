@@ -7,10 +7,11 @@ from pathlib import Path
 
 import jinja2
 
+from entire.core.files import write_whole
+from entire.core.text import Sheet, visible
+from entire.ledger.folder import REPORT
 from entire.reporting.charts import Chart, render
 from entire.reporting.painter import painted
-from entire.reporting.text import Sheet, visible
-from entire.store.folder import REPORT, write_whole
 
 
 @dataclass(frozen=True)

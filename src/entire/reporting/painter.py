@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from multiprocessing.connection import Connection
 
-from entire.processes import available_cores, can_fork, exit_with_parent, interrupts_held, loading_modules
+from entire.core.processes import available_cores, can_fork, exit_with_parent, interrupts_held, loading_modules
 from entire.reporting.charts import Chart, Series, render
 
 _waiting: list[Connection] = []

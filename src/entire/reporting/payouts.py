@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from entire.accounts.payouts import Payout
-from entire.reporting.text import counted, csv_bytes, money
+from entire.core.text import counted, csv_bytes, money
+from entire.ledger.payouts import Payout
 
 _WITHOUT_IDS = ("payout", "date", "payee", "name", "amount", "currency")
 _COLUMNS = (*_WITHOUT_IDS, "run_id", "payment_id", "paid_to_date")

@@ -4,8 +4,8 @@ import math
 
 from entire.contracts.estimation import Estimate
 from entire.contracts.planning import CostRise, Plan
+from entire.core.text import Sheet, counted, listed, number, percent
 from entire.reporting.charts import Chart, Series
-from entire.reporting.text import Sheet, counted, listed, number, percent
 
 
 def plan_sheet(plan: Plan) -> Sheet:

@@ -5,7 +5,7 @@ from collections import UserString
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from entire.reporting.text import csv_bytes
+from entire.core.text import csv_bytes
 
 _SIGNED_NUMBER = re.compile(r"[+-][0-9.,]*(?:[0-9][eE][+-]?[0-9]+)?")
 

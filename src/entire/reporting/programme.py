@@ -1,13 +1,13 @@
 """The report's part on a programme: its periods, who joined and left, each period's menu, and the payouts."""
 
-from entire.accounts.books import Books, Period
-from entire.accounts.result import Progress
 from entire.contracts.agreed import Agreements
 from entire.contracts.money import amount
+from entire.core.text import Sheet, counted, listed, money, number, percent, spread
+from entire.ledger.books import Books, Period
+from entire.ledger.result import Progress
 from entire.reporting.charts import Chart, Series
 from entire.reporting.menus import offer_sheets
 from entire.reporting.page import Part
-from entire.reporting.text import Sheet, counted, listed, money, number, percent, spread
 
 _MOST_MENUS = 60
 

@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from entire.accounts.books import Books
-from entire.accounts.result import Result
+from entire.core.text import Sheet, counted, listed, number, percent
+from entire.ledger.books import Books
+from entire.ledger.entries import ClientScores, Curve, Diagnostics, Estimate
+from entire.ledger.folder import CLIENTS
+from entire.ledger.result import Result
 from entire.reporting.charts import Chart, Series
 from entire.reporting.page import Part
-from entire.reporting.text import Sheet, counted, listed, number, percent
-from entire.store.entries import ClientScores, Curve, Diagnostics, Estimate
-from entire.store.folder import CLIENTS
 
 _MOST_CLASSES, _MOST_CLIENTS = 30, 200
 _NAMES = {"rmse": "RMSE"}

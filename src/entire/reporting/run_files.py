@@ -1,16 +1,18 @@
 """The files that a finished run leaves beside its model."""
 
-import re
 from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
 
-from entire.accounts.books import Books
-from entire.accounts.result import Progress, history_of, result_of
-from entire.accounts.statement import Statement
 from entire.contracts.agreed import Agreements
 from entire.contracts.audit import audit_offer
+from entire.core.files import write_whole
+from entire.core.text import counted, csv_bytes, money, number, percent, spread
+from entire.ledger.books import Books
+from entire.ledger.folder import CLIENTS, METRICS, STATEMENT
+from entire.ledger.result import Progress, history_of, result_of
+from entire.ledger.statement import Statement
 from entire.reporting.accounts import contracts_sheet, start_lines, statement_csv, statement_sheet, summary_lines
 from entire.reporting.charts import Chart, Series
 from entire.reporting.menu_charts import report_charts
@@ -20,8 +22,6 @@ from entire.reporting.programme import programme_parts
 from entire.reporting.quality import client_rows, quality_parts
 from entire.reporting.screening import screening_part
 from entire.reporting.settings import applying, settings_sheet
-from entire.reporting.text import counted, csv_bytes, money, number, percent, spread
-from entire.store.folder import CLIENTS, METRICS, STATEMENT, write_whole
 
 
 def write_run_files(folder: Path, books: Books, *, redraw: bool = True) -> None:
@@ -70,10 +70,6 @@ def write_run_files(folder: Path, books: Books, *, redraw: bool = True) -> None:
         waiting = sum(1 for account in statement.clients if account.held)
         detail = f"for {counted(waiting, 'client')}, until a ruling"
         cards.append(Card("Held", money(result.held, statement.currency), detail, bad=True))
-    is_dealt = all(re.fullmatch(r"client-\d+", member.client) for member in books.members)
-    used = applying(
-        settings, books.opened.origin, has_table="features" in (books.opened.encoding or {}), is_dealt=is_dealt
-    )
     parts = [
         Part("Summary", [*summary_lines(result), *start_lines(result), *result.warnings, *audit_lines(checked)]),
         *programme_parts(books, history, score),
@@ -91,7 +87,7 @@ def write_run_files(folder: Path, books: Books, *, redraw: bool = True) -> None:
         screening_part(books, statement),
         Part(
             "Settings",
-            sheets=[settings_sheet("Settings", used), settings_sheet("Versions", books.opened.versions)],
+            sheets=[settings_sheet("Settings", applying(books)), settings_sheet("Versions", books.opened.versions)],
         ),
     ]
     write_page(folder, "Federated run", cards, parts, redraw=redraw)

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from entire.accounts.books import Books
-from entire.accounts.statement import Statement
 from entire.contracts.money import amount
+from entire.core.text import Sheet, counted, money, spread
+from entire.ledger.books import Books
+from entire.ledger.statement import Statement
 from entire.reporting.accounts import holds_sheets, payee
 from entire.reporting.charts import Chart, Series
 from entire.reporting.page import Part
-from entire.reporting.text import Sheet, counted, money, spread
 
 _MOST_CHARTS, _MOST_POINTS, _MOST_ROWS = 24, 500, 200
 _COSINES = ("fit", "freshness")

@@ -4,39 +4,33 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from entire.reporting.text import Sheet
-from entire.settings.loading import dotted
-from entire.store.entries import Origin
+from entire.config.loading import dotted
+from entire.config.schema import TRAITS
+from entire.config.section import Applies
+from entire.core.text import Sheet
+from entire.data.partitions import is_dealt
+from entire.ledger.books import Books
 
 
-def applying(settings: Mapping[str, Any], origin: Origin, *, has_table: bool, is_dealt: bool) -> dict[str, Any]:
-    """`is_dealt` says that the clients were made up, and not named by the data."""
-    values = dict(dotted(settings))
-    given, is_configured, is_real = values.get, origin == "command", origin == "flower"
-    # The longest of these that a key starts with decides.
-    applies = {
-        "market": origin != "python",
-        "population": not is_real,
-        "data": has_table,
-        **dict.fromkeys(("data.class_weights", "data.min_count"), True),
-        **dict.fromkeys(("data.name", "data.path"), is_configured and not given("data.file")),
-        **dict.fromkeys(("data.file", "data.reference"), is_configured),
-        **dict.fromkeys(("data.test_file", "data.validation_share"), is_configured or has_table),
-        "data.test_share": (has_table or (is_configured and bool(given("data.file")))) and not given("data.test_file"),
-        "data.task": has_table or is_configured,
-        "data.partition": is_configured and is_dealt,
-        "data.concentration": is_configured and is_dealt and given("data.partition") == "dirichlet",
-        "model.name": is_configured or has_table,
-        "training.workers": not is_real,
-        "federation": is_real,
-        "federation.round_every": is_real or bool(given("federation.round_every")),
-        "federation.signing_key": True,
+def applying(books: Books) -> dict[str, Any]:
+    """The latest period's."""
+    settings = dict(dotted(books.period.opened.settings))
+    is_table, has_file = "features" in (books.opened.encoding or {}), bool(settings["data.file"])
+    holds = {
+        Applies.REAL if books.is_real else Applies.SIMULATED: True,
+        Applies.DESIGNED_MENU: not books.has_given_menu,
+        Applies.NAMED_DATA: books.is_configured or is_table,
+        Applies.BUILT_IN_DATA: books.is_configured and not has_file,
+        Applies.OWN_FILES: has_file or is_table,
+        Applies.TABLE: is_table,
+        Applies.DEALT: books.is_configured and is_dealt([member.client for member in books.members]),
     }
+    facts = Applies(sum(fact.value for fact in holds if holds[fact]))
 
-    def is_used(key: str) -> bool:
-        return applies[key] if key in applies else not key or is_used(key.rpartition(".")[0])
+    def applies(key: str) -> bool:
+        return TRAITS[key].applies in facts if key in TRAITS else not key or applies(key.rpartition(".")[0])
 
-    return {key: value for key, value in values.items() if is_used(key)}
+    return {key: value for key, value in settings.items() if applies(key)}
 
 
 def settings_sheet(title: str, values: Mapping[str, Any]) -> Sheet:

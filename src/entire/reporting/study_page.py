@@ -5,6 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from entire.contracts.choice import TOLERANCE
+from entire.core.files import write_whole
+from entire.core.text import counted, csv_bytes, number
+from entire.ledger.folder import RESULTS
 from entire.reporting.charts import Chart
 from entire.reporting.comparisons import (
     Group,
@@ -15,12 +18,10 @@ from entire.reporting.comparisons import (
     interval_text,
     score_of,
     summarise,
-    tidy_csv,
+    tidy_rows,
 )
 from entire.reporting.page import Card, Part, write_page
 from entire.reporting.settings import settings_sheet
-from entire.reporting.text import counted, number
-from entire.store.folder import RESULTS, write_whole
 
 _MOST_PANELS = 12
 BAND_NOTE = "A line is the mean over seeds, and its band runs from the lowest seed to the highest."
@@ -44,8 +45,8 @@ def write_study(
         *([settings_sheet("Versions", versions)] if versions else []),
     ]
     failures = [Part("Failures", failure_lines(trials))] if failure_lines(trials) else []
-    if trials:
-        write_whole(folder / RESULTS, tidy_csv(trials))
+    if rows := tidy_rows(trials):
+        write_whole(folder / RESULTS, csv_bytes(rows, list(rows[0])))
     write_page(folder, title, _cards(trials), [*parts, *failures, Part("Settings", sheets=sheets)])
 
 

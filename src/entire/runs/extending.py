@@ -1,50 +1,30 @@
 """Add a period to a run: its settings, its money, and the entries that open it."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-from entire.accounts.books import Books
-from entire.accounts.histories import settings_of
-from entire.accounts.keeper import keeping_books
-from entire.accounts.leftovers import foreseeable_leftover
-from entire.aggregation.privacy import privacy_policy
+from entire.config.loading import changed, dotted, given_parts, load_config
+from entire.config.schema import FIXED, Config
 from entire.contracts.money import amount, as_budget, check_countable, to_units
-from entire.errors import InputError
-from entire.federation.carrying import carry_over
-from entire.federation.fleet import Offer
-from entire.federation.selection import kept_weights
-from entire.randomness import Randomness
-from entire.reporting.text import money
-from entire.runs.checking import needs_secret, scrutiny
-from entire.runs.frozen import restore_frozen
-from entire.runs.job import Door, Job
-from entire.runs.model_plan import model_plan
-from entire.runs.signing import sign_period
-from entire.settings.loading import changed, dotted, given_parts
-from entire.settings.schema import Config
-from entire.store.folder import SECRET, STATEMENT
-from entire.store.secret import keep_or_renew_secret
-
-# The model, the money's unit, the encoding, the split and the promise of privacy rest on these.
-FIXED = (
-    "seed",
-    "contracts.currency",
-    "contracts.currency_decimals",
-    "model.name",
-    "model.start",
-    "data.name",
-    "data.label",
-    "data.label_threshold",
-    "data.task",
-    "data.categorical",
-    "data.preprocessing",
-    "data.test_share",
-    "data.validation_share",
-    "training.recipe",
-    "training.server_optimiser",
-    "privacy.delta",
-    "privacy.insecure_repeatable",
-)
+from entire.core.errors import InputError
+from entire.core.randomness import Randomness
+from entire.core.text import money
+from entire.ledger.bookkeeper import keeping_books
+from entire.ledger.books import Books
+from entire.ledger.folder import SECRET, STATEMENT
+from entire.ledger.keys import keep_or_renew_secret
+from entire.ledger.past_periods import settings_of
+from entire.ledger.project import find_project
+from entire.runs.inherited_settings import anchored, inherited
+from entire.runs.job import Job, JobBuilder
+from entire.runs.signup import sign_period
+from entire.runs.starting import carry_over
+from entire.server.offer import Offer
+from entire.server.privacy.past_periods import foreseeable_leftover
+from entire.server.privacy.policy import privacy_policy
+from entire.server.selection import kept_weights
 
 
 @dataclass(frozen=True)
@@ -113,19 +93,19 @@ def _with_fixed(books: Books, requested: Config, out: Path) -> Config:
     return changed(requested, {key: stored[key] for key in FIXED if stored.get(key) is not None} | parts)
 
 
-def open_period(job: Job, offer: Offer, settings: PeriodSettings, door: Door, out: Path) -> list[str]:
+def open_period(job: Job, offer: Offer, settings: PeriodSettings, builder: JobBuilder, out: Path) -> list[str]:
     """The caller holds the folder's lock. Nothing is written until sign-up has succeeded. Returns the warnings."""
     with keeping_books(out) as keeper:
-        books, state, network = keeper.books, keeper.ledger.state, job.network
-        restore_frozen(network, state, out)
-        signing = sign_period(job, offer, door, out, books, kept_weights(state, network.layout.buffers))
+        books, state, learner, config = keeper.books, keeper.ledger.state, job.learner, job.config
+        learner.load(state, out)
+        signing = sign_period(job, offer, builder, out, books, kept_weights(state, learner.layout.buffers))
         warnings, mark = [*settings.warnings, *signing.period.warnings], None
-        if needs_secret(job, job.config):
+        if job.needs_secret:
             mark = keep_or_renew_secret(out, books.secret_mark)
         renewed = mark not in (None, books.secret_mark)
         if renewed and books.secret_mark:
             warnings.append(f"{SECRET} was missing or damaged, so this period has a new one, and a fresh screen.")
-        screen = scrutiny(job, signing.config, {}, Randomness.from_seed(job.config.seed)).screen
+        screen = learner.screen(config, {}, Randomness.from_seed(config.seed)) if config.screening.enabled else None
         opened = {"added": settings.added, "warnings": warnings, "secret_mark": mark if renewed else None}
         with keeper.transaction():
             (out / STATEMENT).unlink(missing_ok=True)  # Better none than one that is out of date.
@@ -133,7 +113,27 @@ def open_period(job: Job, offer: Offer, settings: PeriodSettings, door: Door, ou
             keeper.post(signing.signed)
             if renewed or not (screen and screen.can_go_on_from(state)):
                 state.drop("screen/")
-            carry_over(signing.config, books, state, network.layout)
-            for name, array in model_plan(network).items():
-                state[name] = array
+            carry_over(signing.config, books, state, learner)
     return warnings
+
+
+def next_period(books: Books, out: Path, config_file: Path | None, changes: Mapping[str, Any]) -> PeriodSettings:
+    """The settings that the next period would have, for its offer. It writes nothing."""
+    if books.has_given_menu:
+        raise InputError(f"The run in {out} gets its menus from Python, so no file or ledger says what it will offer.")
+    if not books.is_configured:
+        if config_file is None:
+            raise InputError(f"The run in {out} is on Flower. Name the configuration that its next period will have.")
+        requested, warnings = changed(load_config(config_file), changes), list[str]()
+        is_numbered = requested.period.number > 1
+    elif config_file:
+        raise InputError(f"`entire extend` reads no {config_file}. Leave it out, and give the same --set as to that.")
+    elif "period.top_up" not in changes:
+        raise InputError("Give the next period's new money, as --set period.top_up=50. With 0 it spends what is left.")
+    else:
+        requested, warnings = inherited(books, anchored(changes))
+        requested, moved = find_project(books.opened.project, requested, out)
+        warnings, is_numbered = warnings + moved, "period.number" in changes
+    check_next_period(books, requested.period.number if is_numbered else books.period.number + 1, out)
+    settings = period_settings(books, requested, out)
+    return replace(settings, warnings=[*warnings, *settings.warnings])

@@ -1,70 +1,64 @@
-"""What a door hands to the lifecycle."""
+"""The one job that a configuration, Python and Flower each build, and that the lifecycle runs."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
-from entire.accounts.books import Books
-from entire.data.examples import AnyDataset
-from entire.federation.fleet import Fleet, Offer
-from entire.learning.evaluation import Evaluator
-from entire.learning.network import Network
-from entire.learning.rehearsal import LocalWork
-from entire.learning.replay import Repeat
-from entire.screening.samples import Sample
-from entire.settings.loading import dotted
-from entire.settings.resolved import LocalTraining
-from entire.settings.schema import Config
-from entire.state import State
-from entire.store.entries import Origin
-
-Auditor: TypeAlias = Callable[[str, LocalTraining, Iterable[Sample]], list[Repeat]]
+from entire.config.loading import changed, dotted
+from entire.config.schema import Config
+from entire.contracts.configured import configured_menu
+from entire.contracts.menu import Menu
+from entire.core.errors import InputError
+from entire.ledger.books import Books
+from entire.ledger.entries import Origin
+from entire.server.fleet import Fleet
+from entire.server.learner import Learner
+from entire.server.offer import Offer, make_offer, offer_of_menu
+from entire.server.privacy.policy import privacy_policy
 
 
 @dataclass(frozen=True)
 class Job:
-    """What is trained, by whom, and how it is judged. `config` has what the data decided, such as the clients.
-
-    `training(state)` is entered for the rounds, once the model is as the ledger has it. `auditor` repeats a
-    client's sampled work, which only a simulation can. `validation` is what a model is selected by, and
-    `class_counts` has the clients' number of examples in each class, if `data.class_weights` needs it.
-    """
+    """What is trained, and by whom. `config` also has what the data decided, such as the number of clients."""
 
     config: Config
-    network: Network
-    evaluator: Evaluator
+    learner: Learner
     fleet: Fleet
-    training: Callable[[State], AbstractContextManager[object]] = nullcontext
-    reference: AnyDataset | None = None
-    auditor: Auditor | None = None
     data_digest: str | None = None
     encoding: dict[str, Any] | None = None
     warnings: list[str] = field(default_factory=list)
-    validation: Evaluator | None = None
-    class_counts: Sequence[int] | None = None
-    local_work: LocalWork | None = None  # What simulated clients train on, for the rehearsal.
 
     @property
-    def simulated(self) -> bool:
-        return self.auditor is not None
+    def needs_secret(self) -> bool:
+        """Real clients could work out whatever follows from the seed, whose default is no secret."""
+        return self.fleet.is_real or privacy_policy(self.config).secret_draws
 
 
-class Door(ABC):
-    """A way to start or resume a run. `config` holds the settings that the caller gave."""
+class OtherDataError(InputError):
+    """The data is not what a period was signed with."""
 
-    origin: Origin
+
+class JobBuilder(ABC):
+    """One call's settings, and the means to make its job. Without a `menu`, the settings design one.
+
+    `origin` is stored, so that a run can say how it is to be resumed.
+    """
+
+    origin: Origin = "python"
     config: Config
+    menu: Menu | None = None
 
     @abstractmethod
-    def prepare(self, config: Config, books: Books | None = None) -> Job:
+    def build(self, config: Config, books: Books | None = None) -> Job:
         """Load and check the job, for a run that has these `books` if it exists. On resuming, `config` is stored."""
 
-    @abstractmethod
     def offer(self, config: Config, books: Books | None = None, *, progress: bool) -> Offer:
         """What a new period puts to its clients."""
+        if self.menu is not None:
+            return offer_of_menu(config, self.menu, books=books, progress=progress)
+        return make_offer(config, *configured_menu(config), books=books, progress=progress)
 
     def refitted(self, job: Job, signed: Collection[str]) -> Job | None:
         """A first period's job made again without the clients who described their tables and did not sign, if any."""
@@ -79,20 +73,31 @@ class Door(ABC):
         return self.config
 
     def to_inherit(self) -> dict[str, Any] | None:
-        """The settings from which the next period's start, if this door does not get them whole each time."""
+        """The settings from which the next period's start, if the caller does not give them whole each time."""
         return None
 
     def asked(self) -> dict[str, Any]:
-        """The settings that the caller gave, by dotted keys, as JSON has them."""
-        return dict(dotted(self.config.model_dump(mode="json", exclude_unset=True)))
+        """The settings that a resumed period must have, by dotted keys, as JSON has them."""
+        given = self.config.model_dump(mode="json", exclude_unset=True, exclude={"market"} if self.menu else None)
+        is_later = self.config.period.number > 1  # The caller's budget is then the first period's.
+        return {key: value for key, value in dotted(given) if not (is_later and key == "contracts.budget")}
 
     def locate(self, books: Books, config: Config, out: Path) -> tuple[Config, list[str]]:
         """The stored settings as seen from where the job's files lie now, and warnings about that."""
         return config, []
 
-    def check_resumable(self, books: Books, out: Path) -> None:  # noqa: B027
-        """Refuse what only this door can tell apart from the stored run."""
-
     def has_job(self, config: Config) -> bool:
         """Whether there is a job to check a finished run against. Without one, its files are just written again."""
         return True
+
+
+def with_menu(config: Config, menu: Menu | None) -> Config:
+    """A menu that was designed beforehand brings its own budget and market."""
+    if menu is None:
+        return config
+    if not isinstance(menu, Menu):
+        raise InputError(f"menu is a {type(menu).__name__}. Make one with entire.design.")
+    if config.contracts.menu:
+        raise InputError("contracts.menu names a file, and menu= is given too. Keep one of the two.")
+    market = {f"market.{key}": getattr(menu.market, key) for key in ("clients", "sensitivity", "cost_exponent")}
+    return changed(config, market | {"contracts.budget": menu.budget, "contracts.mechanism": menu.mechanism})

@@ -6,27 +6,26 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 
-from entire.accounts.books import Books
-from entire.accounts.keeper import read_on
-from entire.accounts.result import Result, result_of
-from entire.errors import StorageError
+from entire.core.errors import StorageError
+from entire.core.files import write_whole
+from entire.ledger.bookkeeper import read_on, reading
+from entire.ledger.books import Books
+from entire.ledger.folder import PERSONAL, PREPROCESSING, STATEMENT, BusyError, locked
+from entire.ledger.model_files import SavedModel
+from entire.ledger.result import Result, result_of
+from entire.ledger.state import MODEL_FILE
 from entire.reporting.run_files import write_run_files
-from entire.store.folder import PERSONAL, PREPROCESSING, STATEMENT, BusyError, locked, write_whole
-from entire.store.ledger import Ledger, reading
-from entire.store.model_files import SavedModel
-from entire.store.state import MODEL_FILE
 
 _CLOSING_SECONDS = 30  # A run that has just closed may still be writing its files.
 
 
 def has_model_file(out: Path) -> bool:
     with reading(out) as ledger:
-        return isinstance(ledger, Ledger) and ledger.state.read_file(MODEL_FILE) is not None
+        return ledger.state.read_file(MODEL_FILE) is not None
 
 
 def write_outputs(out: Path, *, report: bool) -> Result:
     with reading(out) as ledger:
-        assert isinstance(ledger, Ledger)
         books, model = Books().read(ledger.unread()), SavedModel.of(ledger.state)
     try:
         if model:

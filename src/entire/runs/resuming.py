@@ -6,31 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from entire.accounts.books import Books
-from entire.data.digests import is_same_data
-from entire.errors import InputError
-from entire.plugins import source_digest
-from entire.runs.job import Door, Job
-from entire.settings.loading import dotted, given_parts, validated
-from entire.settings.resolved import ResolvedConfig
-from entire.settings.schema import Config
-from entire.settings.training import PARTS
-from entire.state import State
-
-# These say where and how fast, not what: they may change when a run goes on.
-MOVABLE = (
-    "data.path",
-    "data.file",
-    "data.test_file",
-    "training.workers",
-    "training.device",
-    "federation.round_seconds",
-    "federation.round_every",
-    "federation.signing_key",
-)
+from entire.config.loading import dotted, given_parts, validated
+from entire.config.resolved import ResolvedConfig
+from entire.config.schema import MOVABLE, Config
+from entire.config.training import PARTS
+from entire.contracts.menu import Menu
+from entire.core.errors import InputError
+from entire.core.plugins import source_digest
+from entire.core.state import State
+from entire.ledger import migrations
+from entire.ledger.books import Books
+from entire.runs.job import Job, JobBuilder, OtherDataError
 
 _HOW_TO_RESUME = {
-    "command": "by the command line. Go on with `entire resume {out}`.",
+    "command": "from a configuration. Go on with `entire resume {out}`.",
     "python": "from Python. Make the same call again, as entire.train(..., out={out!r}, resume=True).",
     "flower": "on Flower. Start the same app again with `flwr run`; its entire.flower.serve(..., resume=True) goes on.",
 }
@@ -48,17 +37,15 @@ def stored_settings(books: Books, current: Config) -> ResolvedConfig:
     return validated(ResolvedConfig, books.period.opened.settings, current.folder, changes)
 
 
-def refuse_other_door(books: Books, door: Door, out: Path) -> None:
-    if (origin := books.opened.origin) != door.origin:
+def refuse_other_door(books: Books, builder: JobBuilder, out: Path) -> None:
+    if (origin := books.opened.origin) != builder.origin:
         extend = f" {_HOW_TO_EXTEND[origin].format(number=books.period.number + 1)}" if books.period.closed else ""
         raise InputError(f"This run was started {_HOW_TO_RESUME[origin].format(out=str(out))}{extend}")
 
 
-def settings_to_resume(books: Books, door: Door, out: Path) -> ResolvedConfig:
+def settings_to_resume(books: Books, builder: JobBuilder, out: Path) -> ResolvedConfig:
     """The stored settings. Those that the caller gave must agree with them, or be movable."""
-    settings, asked, parts = books.period.opened.settings, door.asked(), given_parts(door.config)
-    if books.period.number > 1 and door.origin != "command":  # The caller's is that of the first period.
-        asked.pop("contracts.budget", None)
+    settings, asked, parts = books.period.opened.settings, builder.asked(), given_parts(builder.config)
     stored = dict(dotted(validated(ResolvedConfig, settings, out, {}).model_dump(mode="json")))
     for key, value in asked.items():
         if key not in MOVABLE and value is not None and stored.get(key) != value:
@@ -70,7 +57,7 @@ def settings_to_resume(books: Books, door: Door, out: Path) -> ResolvedConfig:
         if (name := stored[f"training.{key}"]).startswith("<") and f"training.{key}" not in parts:
             raise InputError(f"The run in {out} was started with {key}={name}. Pass that object again.")
     moved = {key: value for key, value in asked.items() if key in MOVABLE}
-    return validated(ResolvedConfig, settings, door.config.folder, moved | parts)
+    return validated(ResolvedConfig, settings, builder.config.folder, moved | parts)
 
 
 def module_digests(config: Config) -> dict[str, str | None]:
@@ -91,9 +78,9 @@ def module_warnings(books: Books, config: Config) -> list[str]:
 
 def note_kernel(job: Job, state: State) -> list[str]:
     """Keep what trains a simulation's clients. Returns a warning if that was something else before."""
-    if job.local_work is None:
+    stored, now = state.get("kernel"), job.learner.arithmetic
+    if not now:
         return []
-    stored, now = state.get("kernel"), job.local_work.kernel
     state["kernel"] = np.frombuffer(now.encode(), np.uint8)
     if stored is None or (before := stored.tobytes().decode()) == now:
         return []
@@ -103,18 +90,32 @@ def note_kernel(job: Job, state: State) -> list[str]:
     ]
 
 
+def refuse_other_menu(menu: Menu | None, books: Books, out: Path) -> None:
+    if menu is None:
+        return
+    stored = books.period.opened.menus[0]
+    if books.period.number > 1:  # Its menu was designed again, for the same costs.
+        offered, given = stored.menu.market.costs, menu.market.costs
+    else:
+        offered, given = (np.append(one.participation, one.reward) for one in (stored.by_type, menu))
+    if offered.shape != given.shape or not np.allclose(offered, given, rtol=1e-9, atol=0):
+        raise InputError(f"The run in {out} was signed on another menu. Pass that one, or start a new run.")
+
+
 def refuse_other_job(job: Job, books: Books, out: Path) -> None:
     remedy = "Put the original data back, or start a new run."
-    if not is_same_data(books.period.opened.data_digest, job.data_digest):
-        changed = "data" if job.simulated else "reference"
-        raise InputError(f"The {changed} has changed since the run in {out} started. {remedy}")
+    if not migrations.is_same_data(books.period.opened, job.data_digest):
+        changed = "reference" if books.is_real else "data"
+        raise OtherDataError(f"The {changed} has changed since the run in {out} started. {remedy}")
     if books.opened.encoding is not None and (change := _difference(books.opened.encoding, job.encoding)):
-        raise InputError(f"The data has changed since the run in {out} started: its encoding has {change}. {remedy}")
+        raise OtherDataError(
+            f"The data has changed since the run in {out} started: its encoding has {change}. {remedy}"
+        )
     refuse_other_tensors(job, books, out)
 
 
 def refuse_other_tensors(job: Job, books: Books, out: Path) -> None:
-    if {name: form.model_dump() for name, form in books.opened.tensors.items()} != job.network.forms():
+    if books.opened.tensors != job.learner.tensors():
         raise InputError(
             f"The model's tensors differ from those of the run in {out}. Use the original model, or start a new run."
         )

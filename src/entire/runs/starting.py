@@ -1,40 +1,48 @@
-"""Start a run: write the ledger's first entries, once its first period is signed."""
+"""Write the entries and the training state with which a signed period opens."""
 
 import platform
 import secrets
 from importlib import metadata
 from pathlib import Path
 
-from entire.aggregation.global_model import initial_state
-from entire.runs.checking import needs_secret
-from entire.runs.frozen import keep_frozen
-from entire.runs.job import Door, Job
-from entire.runs.model_plan import model_plan
-from entire.runs.project import describe_project
-from entire.runs.signing import Signing
-from entire.store import entries
-from entire.store.folder import locked, refuse_if_used
-from entire.store.ledger import create_ledger
-from entire.store.secret import create_secret
+import numpy as np
+
+from entire.config.resolved import ResolvedConfig
+from entire.config.training import part_name
+from entire.ledger import entries
+from entire.ledger.books import Books
+from entire.ledger.folder import locked, refuse_if_used
+from entire.ledger.journal import create_ledger
+from entire.ledger.keys import create_secret
+from entire.ledger.project import describe_project
+from entire.ledger.state import StoredState
+from entire.runs.job import Job, JobBuilder
+from entire.runs.signup import Signing
+from entire.screening.samples import period_prefix
+from entire.server.coordinator import signed_columns
+from entire.server.global_model import RESTARTED, GlobalModel, initial_state
+from entire.server.learner import Learner
+from entire.server.method import Method
+from entire.server.selection import kept_weights
 
 
-def start(job: Job, signing: Signing, door: Door, out: Path) -> list[str]:
+def start(job: Job, signing: Signing, builder: JobBuilder, out: Path) -> list[str]:
     """Returns the run's warnings."""
-    config, network = job.config, job.network
+    config = job.config
     with locked(out):
         refuse_if_used(out)
         opened = entries.Opened(
-            origin=door.origin,
+            origin=builder.origin,
             currency=config.contracts.currency,
             decimals=config.contracts.currency_decimals,
-            tensors={name: entries.TensorForm.model_validate(form) for name, form in network.forms().items()},
+            tensors=job.learner.tensors(),
             encoding=job.encoding,
             project=describe_project(config.folder, out),
             versions=versions(),
-            secret_mark=create_secret(out) if needs_secret(job, config) else None,
+            secret_mark=create_secret(out) if job.needs_secret else None,
             nonce=secrets.token_hex(16),
         )
-        state = initial_state(signing.weights) | keep_frozen(network, out) | model_plan(network)
+        state = initial_state(signing.weights) | job.learner.constants(out)
         create_ledger(out, [opened, signing.period, signing.signed], state)
     return signing.period.warnings
 
@@ -42,3 +50,28 @@ def start(job: Job, signing: Signing, door: Door, out: Path) -> list[str]:
 def versions() -> dict[str, str]:
     libraries = {name: metadata.version(name) for name in ("entire-fl", "torch", "numpy", "scipy")}
     return {"python": platform.python_version()} | libraries
+
+
+def carry_over(config: ResolvedConfig, books: Books, state: StoredState, learner: Learner) -> None:
+    """The period starts from the model that the last one saved. Call it in the transaction that opens it."""
+    for name, array in initial_state(kept_weights(state, learner.layout.buffers)).items():
+        state[name] = array
+    state.drop("best/")
+    state.drop("model/average")
+    if books.periods[-2].stop_reason == "diverged":  # Their values are what ruined it.
+        state.drop("optimiser/")
+        state.drop("memory/")
+        state[RESTARTED] = np.array(books.rounds_completed)
+    if books.periods[-2].opened.settings["training"]["aggregator"] != part_name(config.training.aggregator):
+        state.drop("memory/")
+    method = Method.of(config, books.period.opened.noise)
+    GlobalModel(method, config.training, learner, signed_columns(books)[2], state).reweigh()
+    _drop_settled_samples(books, state)
+
+
+def _drop_settled_samples(books: Books, state: StoredState) -> None:
+    """A period's sampled work stays for as long as its client has pay held for it, or waits for a ruling on it."""
+    waiting = {(str(index), number) for index, member in enumerate(books.members) for number in member.open_periods}
+    for number in range(1, books.period.number):
+        prefix = period_prefix(number)
+        state.delete([prefix + name for name in state.names(prefix) if (name.split("/")[0], number) not in waiting])

@@ -6,19 +6,16 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from entire.accounts.books import Books
-from entire.accounts.histories import settings_of
-from entire.accounts.holds import Holds
-from entire.accounts.keeper import checked_books, keeping_books, read_books
-from entire.accounts.result import Result, result_of
-from entire.errors import InputError
-from entire.federation.selection import PREFIX, best_round
-from entire.home import given_path
+from entire.core.errors import InputError
+from entire.core.files import given_path
+from entire.ledger import migrations
+from entire.ledger.bookkeeper import checked_books, keeping_books, read_books
+from entire.ledger.books import Books
+from entire.ledger.entries import StopAsked
+from entire.ledger.folder import MODEL, BusyError, held_by_this_thread, locked, require_writable
+from entire.ledger.result import Result, result_of
 from entire.runs.outputs import has_model_file, write_outputs
-from entire.store.entries import PeriodClosed, StopAsked
-from entire.store.folder import MODEL, BusyError, held_by_this_thread, locked, require_writable
-from entire.store.migration import migrate_if_old
-from entire.store.state import MODEL_FILE
+from entire.runs.period import close_from_ledger
 
 _LOOK_SECONDS, _LOOKS_A_READING = 0.2, 25
 
@@ -37,7 +34,7 @@ def stop_run(folder: Path, tell: Callable[[str], None] = lambda _: None) -> Resu
     if held_by_this_thread(folder):
         raise InputError("entire.stop would wait for the run that called it. Return True from on_round instead.")
     require_writable(folder, "the run was not stopped")
-    migrate_if_old(folder)
+    migrations.migrate(folder)
     if books.period.closed:
         tell(f"The run in {folder} has ended already.")
     else:
@@ -46,9 +43,10 @@ def stop_run(folder: Path, tell: Callable[[str], None] = lambda _: None) -> Resu
     with _locked_within(folder, number, tell) as is_locked:
         if not is_locked:
             return result_of(read_books(folder, through=number))
-        if not (books := read_books(folder)).period.closed and books.opened.origin == "command":
+        if not (books := read_books(folder)).period.closed and books.is_configured:
             _close_with_job(folder, tell)
-        _close_from_ledger(folder, tell)
+        if close_from_ledger(folder) and books.is_real:
+            tell("The nodes have not been told. Start the app again to send their last receipts; it trains no further.")
         if not has_model_file(folder):
             tell(f"{MODEL} needs the model's code. Resuming the run writes it, and trains no further.")
         return write_outputs(folder, report=True)
@@ -80,39 +78,10 @@ def _locked_within(folder: Path, number: int, tell: Callable[[str], None]) -> It
 
 def _close_with_job(folder: Path, tell: Callable[[str], None]) -> None:
     """With its data, a configured run is evaluated and spot-checked as at any other end."""
-    from entire.runs.doors.configured import ConfiguredDoor  # These load PyTorch.
-    from entire.runs.lifecycle import Course
+    from entire.runs.builders.configured import ConfiguredBuilder  # It loads PyTorch.
+    from entire.runs.lifecycle import PeriodRunner
 
     try:
-        Course(ConfiguredDoor(), folder, report=False).resume(read_books(folder))
+        PeriodRunner(ConfiguredBuilder(), folder, report=False).resume(read_books(folder))
     except InputError as error:
         tell(f"The run ends without a last evaluation, which needs its job: {error}")
-
-
-def _close_from_ledger(folder: Path, tell: Callable[[str], None]) -> None:
-    with keeping_books(folder) as keeper, keeper.transaction() as books:
-        if (period := books.period).closed:
-            return
-        from entire.runs.model_plan import model_from_state  # It loads PyTorch.
-
-        state = keeper.ledger.state
-        if (model := model_from_state(books.opened, state)) is None:
-            state.drop(f"{MODEL_FILE}/")
-        else:
-            state.write_file(MODEL_FILE, model)
-        Holds(keeper, settings_of(period).screening).at_close(None)
-        whole = books.rounds_completed == period.last_round
-        reason, best = period.stop_reason or ("completed" if whole else "stopped"), best_round(state)
-        keeper.post(PeriodClosed(stop_reason=reason, metrics=_known_metrics(books, best), best_round=best))
-    if books.opened.origin == "flower":
-        tell("The nodes have not been told. Start the app again to send their last receipts; it trains no further.")
-
-
-def _known_metrics(books: Books, best: int | None) -> dict[str, float]:
-    """Of the saved model, if its round happened to be evaluated."""
-    period = books.period
-    if not period.rounds:
-        return period.opened.start_metrics
-    ended = period.rounds[-1 if best is None else best - period.rounds_before - 1]
-    sound = best is not None or ended.stop_reason != "diverged"
-    return {name: value for name, value in ended.metrics.items() if sound and not name.startswith(PREFIX)}

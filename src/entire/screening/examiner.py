@@ -5,18 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from entire.arrays import Array
-from entire.randomness import Randomness
-from entire.screening.evidence import Evidence, Past
-from entire.screening.geometry import norm, remainders
-from entire.screening.outlook import Outlook
+from entire.core.arrays import Array
+from entire.core.randomness import Randomness
+from entire.core.state import State
+from entire.core.weights import Shapes, Weights
+from entire.screening.evidence import Evidence, Outlook, Past
+from entire.screening.geometry import Trail, norm, remainders
 from entire.screening.recent import RecentUpdates, Sent
 from entire.screening.rules import TESTS, Finding
 from entire.screening.sketch import GRID_CELLS, Grid, Sketch
-from entire.screening.trail import Trail
-from entire.screening.verdict import Reference, Update
-from entire.state import State
-from entire.weights import Shapes, Weights
+from entire.screening.update import Reference, Update
 
 FEWEST_CELLS = 64
 _ANGLES = 1531  # A prime.

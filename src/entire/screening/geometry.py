@@ -1,14 +1,18 @@
-"""Angles, projections and texture of sketches."""
+"""Sketches as directions: what is left of one beside others, and those that the screen keeps of a client's work."""
 
 import math
 
 import numpy as np
 
-from entire.arrays import Array
+from entire.core.arrays import Array
 from entire.screening.evidence import Remainder
 
 _RIDGE = 1e-10  # Directions that only rounding tells apart count as one.
 _FULL_SCALE = 32767
+# Which rows hold what. Each run of rows keeps its newest first.
+_FIRST, _USED, _FAILED = slice(0, 1), slice(1, 9), slice(9, 12)
+_JOURNEYS, _CORRECTIONS = slice(12, 15), slice(15, 17)
+_ROWS = _CORRECTIONS.stop
 
 
 def norm(vector: Array) -> float:
@@ -78,3 +82,34 @@ class Cone:
         unit = vector / norm(vector)
         nearest = nnls(self._root, self._whitened @ unit, maxiter=1000)[0] @ self._units
         return float(nearest @ unit) / (norm(nearest) or 1)
+
+
+class Trail:
+    """A client's first and last updates, how the model moved between them, and the corrections that it was sent.
+
+    It is a view of one block of bytes. Only the rows' directions matter, so they are kept in 16 bits.
+    """
+
+    def __init__(self, width: int, stored: Array | None = None) -> None:
+        self._width = width
+        self.block = np.zeros((8 + 2 * _ROWS) * width, np.uint8) if stored is None else stored.copy()
+
+    @property
+    def rows(self) -> Array:
+        return self.block[8 * self._width :].view("<i2").reshape(_ROWS, -1)
+
+    def note_round(self, model: Array, correction: Array | None) -> None:
+        last_model = self.block[: 8 * self._width].view("<f8")
+        self._push(_JOURNEYS, model - last_model)
+        last_model[:] = model
+        if correction is not None:
+            self._push(_CORRECTIONS, correction)
+
+    def note_update(self, sketch: Array, *, failed: bool) -> None:
+        """Failed updates have rows of their own, so that they cannot push real ones out of memory."""
+        self._push(_FIRST if not self.rows[_FIRST].any() else _FAILED if failed else _USED, sketch)
+
+    def _push(self, run: slice, newest: Array) -> None:
+        rows = self.rows[run]
+        rows[1:] = rows[:-1]
+        rows[0] = direction(newest)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
-from entire.arrays import Array
+from entire.core.arrays import Array
 from entire.screening.evidence import Evidence
 
 _REMEMBERED = 48

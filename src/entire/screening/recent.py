@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from entire.arrays import Array
+from entire.core.arrays import Array
+from entire.core.state import State
 from entire.screening.evidence import Past
 from entire.screening.geometry import direction, norm
-from entire.state import State
 
 _KEPT = 128  # Of earlier rounds, and as many of this one.
 _NEAREST = 4

@@ -3,11 +3,11 @@
 import math
 from dataclasses import dataclass
 
-from entire.screening import verdict as reasons
+from entire.ledger.verdicts import Outcome, Verdict
+from entire.screening import update as reasons
 from entire.screening.evidence import Evidence
 from entire.screening.peers import Usual
 from entire.screening.signs import NOISE_TEXTURE, Signs
-from entire.screening.verdict import Outcome, Verdict
 
 TESTS = {
     reasons.NO_CHANGE: Signs.no_change,

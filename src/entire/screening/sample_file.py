@@ -9,12 +9,11 @@ from typing import Literal
 import safetensors.numpy
 from pydantic import BaseModel, PositiveInt
 
-from entire.arrays import Array
-from entire.errors import InputError
+from entire.config.resolved import LocalTraining, TableTask
+from entire.core.arrays import Array
+from entire.core.errors import InputError
+from entire.core.state import Scope
 from entire.screening.samples import Sample
-from entire.settings.resolved import LocalTraining
-from entire.settings.table_task import TableTask
-from entire.state import Scope
 
 
 class Heading(BaseModel):

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from entire.arrays import Array
-from entire.local_work import Assignment
-from entire.randomness import Randomness
-from entire.state import Scope, State
-from entire.weights import Weights
+from entire.core.arrays import Array
+from entire.core.randomness import Randomness
+from entire.core.state import Scope, State
+from entire.core.weights import Assignment, Weights
 
 MODELS_A_SAMPLE = 3  # The model, the correction and the update.
 

@@ -8,15 +8,16 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from entire.randomness import Randomness
+from entire.core.randomness import Randomness
+from entire.core.state import State
+from entire.core.weights import Shapes, Weights
+from entire.ledger.verdicts import Verdict
 from entire.screening.examiner import FEWEST_CELLS, Case, Examiner
 from entire.screening.peers import MOST_HEARD, Peers, figures, thinned
 from entire.screening.rules import Finding, judge
 from entire.screening.signs import Signs
 from entire.screening.sketch import Grid
-from entire.screening.verdict import Reference, Update, Verdict
-from entire.state import State
-from entire.weights import Shapes, Weights
+from entire.screening.update import Reference, Update
 
 _CHANCE = 3.5  # Standard deviations of the cosine of noise.
 _FEWEST_ROWS = 8

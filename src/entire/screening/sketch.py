@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from entire.arrays import Array
-from entire.randomness import Randomness
-from entire.weights import Shapes
+from entire.core.arrays import Array
+from entire.core.randomness import Randomness
+from entire.core.weights import Shapes
 
 _BLOCK = 2**20
 _GRID_ROWS, GRID_CELLS = 20, 1000

@@ -6,13 +6,13 @@ import traceback
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from entire.accounts.keeper import read_books
-from entire.accounts.result import history_of
-from entire.errors import TRACEBACK_VARIABLE, diagnose
-from entire.federation.fleet import Offer
-from entire.offers.offer import configured_menu, make_offer
-from entire.plugins import is_users_file, pinned
+from entire.contracts.configured import configured_menu
+from entire.core.errors import TRACEBACK_VARIABLE, diagnose
+from entire.core.plugins import is_users_file
+from entire.ledger.bookkeeper import read_books
+from entire.ledger.result import history_of
 from entire.reporting.comparisons import SCORES
+from entire.server.offer import Offer, make_offer
 from entire.studies.grid import Cell
 
 Outcome: TypeAlias = dict[str, Any]
@@ -20,7 +20,7 @@ Outcome: TypeAlias = dict[str, Any]
 
 def run_cell(cell: Cell) -> Outcome:
     try:
-        with pinned(cell.code):
+        with cell.with_its_code():
             if cell.train:
                 return _trained(cell)
             return _menu_outcome(make_offer(cell.config, *configured_menu(cell.config)))
@@ -45,12 +45,12 @@ def _menu_outcome(offer: Offer) -> Outcome:
 
 
 def _trained(cell: Cell) -> Outcome:
-    from entire.runs.doors.configured import ConfiguredDoor  # It loads PyTorch.
+    from entire.runs.builders.configured import ConfiguredBuilder  # It loads PyTorch.
     from entire.runs.lifecycle import start_or_resume
 
     offered: list[Offer] = []
     with tempfile.TemporaryDirectory(prefix="entire-") as folder:
-        result = start_or_resume(ConfiguredDoor(cell.config), Path(folder), report=False, on_offer=offered.append)
+        result = start_or_resume(ConfiguredBuilder(cell.config), Path(folder), report=False, on_offer=offered.append)
         books = read_books(Path(folder))
     score = next((name for name in SCORES if name in result.metrics), "loss")
     outcome = _menu_outcome(offered[0])

@@ -1,19 +1,19 @@
 """Where cells run: on this machine's cores, or on a Dask cluster. Both yield outcomes as they finish."""
 
-import multiprocessing
 import pickle
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
-from concurrent.futures.process import BrokenProcessPool
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any
 
-from entire.errors import InputError, missing_extra
-from entire.processes import Outlet, available_cores, exit_with_parent, interrupts_held
+from loky import BrokenProcessPool, ProcessPoolExecutor
+
+from entire.core.errors import InputError, MissingExtraError
+from entire.core.processes import Outlet, available_cores, exit_with_parent, interrupts_held
 from entire.studies.cells import Outcome, run_cell
+from entire.studies.code_version import RUNNING_DIGEST, runs_code
 from entire.studies.grid import Cell
-from entire.studies.product import RUNNING_DIGEST, runs_code
 
 _CONNECT_SECONDS = 15
 _SAME_ENTIRE = "Install the same entire everywhere, and restart the workers."
@@ -21,17 +21,17 @@ _ONE_AT_A_TIME = threading.Lock()
 
 
 def run_here(cells: Sequence[Cell], jobs: int | None) -> Iterator[tuple[Cell, Outcome]]:
-    """Each process has a pool of its own, so one that dies takes only its own cell with it."""
+    """Each process has a pool of its own, so one that dies takes only its own cell with it.
+
+    loky's processes do not import the caller's script again, so that needs no `if __name__ == "__main__"`.
+    """
     waiting = list(reversed(cells))
     running: dict[Future[Outcome], tuple[Cell, ProcessPoolExecutor]] = {}
     idle: list[ProcessPoolExecutor] = []
-    others = set(multiprocessing.active_children())
     try:
         while waiting or running:
             while waiting and len(running) < (jobs or available_cores()):
-                pool = (
-                    idle.pop() if idle else ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start_process)
-                )
+                pool = idle.pop() if idle else ProcessPoolExecutor(1, initializer=_start_process)
                 cell = waiting.pop()
                 with interrupts_held():  # Or a process that is still starting would print a traceback.
                     running[pool.submit(_run_sent, pickle.dumps(cell), RUNNING_DIGEST)] = cell, pool
@@ -44,11 +44,8 @@ def run_here(cells: Sequence[Cell], jobs: int | None) -> Iterator[tuple[Cell, Ou
                     outcome = {"error": "Its process died, perhaps for lack of memory. Try fewer --jobs."}
                 yield cell, outcome
     finally:
-        if running:  # Interrupted: do not wait for cells that may take hours.
-            for child in set(multiprocessing.active_children()) - others:
-                child.terminate()
         for pool in [*idle, *(pool for _, pool in running.values())]:
-            pool.shutdown()
+            pool.shutdown(kill_workers=bool(running))  # Interrupted: do not wait for cells that may take hours.
 
 
 def _start_process() -> None:
@@ -61,7 +58,7 @@ def run_on_cluster(cells: Sequence[Cell], address: str) -> Iterator[tuple[Cell, 
     try:
         import distributed
     except ImportError:
-        raise missing_extra("--scheduler", "cluster") from None
+        raise MissingExtraError("--scheduler", "cluster") from None
     dask: Any = distributed
     try:
         client = dask.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
@@ -81,7 +78,7 @@ def run_on_cluster(cells: Sequence[Cell], address: str) -> Iterator[tuple[Cell, 
 
 def _refuse_other_entire(client: Any) -> None:
     def agrees(digest: str) -> bool:  # A nested function travels as code, so a worker without entire can run it.
-        from entire.studies.product import runs_code
+        from entire.studies.code_version import runs_code
 
         return runs_code(digest)
 

@@ -5,22 +5,47 @@ import hashlib
 import itertools
 import json
 import math
+import pickle
+import sys
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from entire.aggregation.method import Method
+import cloudpickle
+
+from entire.config.loading import changed, parse_assignment, parse_value
+from entire.config.schema import Config
+from entire.core.errors import InputError
+from entire.core.plugins import load_object, own_modules, provided, source_digest
 from entire.data.files import input_files
-from entire.errors import InputError
-from entire.plugins import UserCode, loaded_code
-from entire.settings.loading import changed, parse_assignment, parse_value
-from entire.settings.schema import Config
-from entire.studies.product import RUNNING_DIGEST
+from entire.server.method import Method
+from entire.studies.code_version import RUNNING_DIGEST
 
 MAX_CELLS = 100_000
 # For each axis, its values by label; each value is the settings that it changes.
 Axes: TypeAlias = Mapping[str, Mapping[str, Mapping[str, Any]]]
+
+
+@dataclass(frozen=True)
+class OwnCode:
+    """A plug-in with the digest of its source. What is installed, or cannot be pickled, is imported by the worker."""
+
+    reference: str
+    digest: str | None
+    pickled: bytes | None
+
+    @classmethod
+    def of(cls, key: str, reference: str, folder: Path) -> "OwnCode":
+        plugin, pickled = load_object(key, reference, folder), None
+        modules = [sys.modules[name] for name in sys.modules.keys() & own_modules(reference.partition(":")[0], folder)]
+        with ExitStack() as after, suppress(pickle.PicklingError, TypeError):
+            for module in modules:
+                cloudpickle.register_pickle_by_value(module)
+                after.callback(cloudpickle.unregister_pickle_by_value, module)
+            pickled = cloudpickle.dumps(plugin) if modules else None
+        return cls(reference, source_digest(reference, folder), pickled)
 
 
 @dataclass(frozen=True)
@@ -34,7 +59,14 @@ class Cell:
     config: Config
     train: bool
     key: str
-    code: tuple[UserCode, ...]
+    code: tuple[OwnCode, ...]
+
+    def with_its_code(self) -> AbstractContextManager[None]:
+        for code in self.code:
+            if code.pickled is None and source_digest(code.reference, self.config.folder) != code.digest:
+                raise InputError(f"The code of {code.reference!r} is not what the study started with. Start it again.")
+        objects = {code.reference: pickle.loads(code.pickled) for code in self.code if code.pickled}
+        return provided(objects, self.config.folder)
 
 
 def axis(key: str, values: Sequence[Any]) -> dict[str, dict[str, Any]]:
@@ -46,8 +78,8 @@ def parse_axes(variations: Sequence[str]) -> Axes:
     axes = {}
     for variation in variations:
         key, text = parse_assignment(variation)[0], variation.partition("=")[2]
-        if key == "seed" or key in axes:
-            raise InputError(f"--vary {key}: " + ("use --seeds." if key == "seed" else "give each key once."))
+        if key in axes:
+            raise InputError(f"--vary {key}: give each key once.")
         whole = parse_value(f"[{text}]")
         values = whole if isinstance(whole, list) else [parse_value(part) for part in text.split(",")]
         if not values or "" in values:
@@ -58,12 +90,14 @@ def parse_axes(variations: Sequence[str]) -> Axes:
 
 def make_grid(config: Config, axes: Axes, seeds: int, *, train: bool = True) -> list[Cell]:
     """Every cell's settings are checked now, before any is run."""
+    if "seed" in axes:
+        raise InputError("--vary seed: use --seeds.")
     seeds = seeds if train else 1
     count = seeds * math.prod(map(len, axes.values()))
     if not 1 <= count <= MAX_CELLS:
         raise InputError(f"The grid has {count:,} runs. Give --seeds and --vary that make 1 to {MAX_CELLS:,}.")
     cells, digests = [], _FileDigests()
-    code_of = functools.cache(loaded_code)
+    code_of = functools.cache(OwnCode.of)
     for labels in itertools.product(*axes.values()):
         changes = {
             key: value for name, label in zip(axes, labels, strict=True) for key, value in axes[name][label].items()

@@ -5,16 +5,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from entire.config.loading import build_config, changed
+from entire.config.schema import Config
+from entire.contracts.market import market_of
 from entire.contracts.mechanisms import design
-from entire.errors import InputError, suggestion
+from entire.core.errors import InputError, suggestion
+from entire.core.text import Sheet, number
 from entire.reporting.comparisons import Trial, comparison_sheet
 from entire.reporting.menu_charts import menu_charts, utility_chart
 from entire.reporting.menus import menu_sheet
 from entire.reporting.page import Part
 from entire.reporting.study_page import BAND_NOTE, learning_charts, write_study
-from entire.reporting.text import Sheet, number
-from entire.settings.loading import build_config, changed
-from entire.settings.schema import Config
 from entire.studies.grid import Axes, axis, make_grid
 from entire.studies.running import Runner
 
@@ -111,7 +112,7 @@ class Reproduction:
 
 
 def _figure2(config: Config) -> Part:
-    menus = {name: design(config.build_market(), config.contracts.budget, name) for name in ("paper", "complete")}
+    menus = {name: design(market_of(config), config.contracts.budget, name) for name in ("paper", "complete")}
     return Part(
         "Figure 2: the contracts",
         charts=[*menu_charts(menus, "figure2"), utility_chart(menus["paper"], "figure2-utility")],

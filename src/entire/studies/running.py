@@ -8,12 +8,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from entire.errors import InputError
-from entire.progress import progress_bar
+from entire.core.errors import InputError
+from entire.core.files import keep_private, write_whole
+from entire.core.progress import progress_bar
+from entire.core.text import visible
+from entire.ledger.folder import LOCK, PARTIAL, REPORT, REPORT_FILES, RESULTS, has_run, locked
 from entire.reporting.comparisons import Trial
-from entire.reporting.text import visible
-from entire.store.disk import keep_private
-from entire.store.folder import LOCK, PARTIAL, REPORT, REPORT_FILES, RESULTS, has_run, locked, write_whole
 from entire.studies.cells import Outcome, run_cell
 from entire.studies.executors import run_here, run_on_cluster
 from entire.studies.grid import Cell

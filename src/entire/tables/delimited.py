@@ -12,11 +12,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from entire.errors import InputError
+from entire.core.errors import InputError
 from entire.tables.grid import SAMPLE_ROWS, Grid
-from entire.tables.limits import check_size, most_rows
 from entire.tables.numbers import are_numbers
-from entire.tables.options import TableOptions
+from entire.tables.options import TableOptions, check_size, most_rows
 from entire.tables.table import MISSING, as_text
 
 _LONGEST_LINE = 10_000_000

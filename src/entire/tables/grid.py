@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from entire.arrays import Array
-from entire.errors import InputError
+from entire.core.arrays import Array
+from entire.core.errors import InputError
 from entire.tables.numbers import are_numbers
 from entire.tables.options import TableOptions
 from entire.tables.table import as_text

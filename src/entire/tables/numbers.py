@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from entire.arrays import Array
+from entire.core.arrays import Array
 
 LARGEST_CELL = 1e100  # Squares of such numbers can still be summed.
 

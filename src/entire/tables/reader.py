@@ -7,13 +7,12 @@ import numpy as np
 import pandas as pd
 import pyarrow.parquet
 
-from entire.errors import EntireError, InputError
+from entire.core.errors import EntireError, InputError
 from entire.tables.delimited import find_delimiter, read_delimited
 from entire.tables.grid import SAMPLE_ROWS, under_header
-from entire.tables.limits import MAX_CELLS, MAX_COLUMNS, MAX_ROWS, check_file, check_size
 from entire.tables.numbers import are_numbers
-from entire.tables.options import TableOptions, header_key
-from entire.tables.summaries import refuse_summaries
+from entire.tables.options import MAX_CELLS, MAX_COLUMNS, MAX_ROWS, TableOptions, check_file, check_size, header_key
+from entire.tables.summary_rows import refuse_summaries
 from entire.tables.table import Table
 
 __all__ = ["MAX_CELLS", "MAX_COLUMNS", "MAX_ROWS", "check_file", "read_rows", "read_table", "table_of_frame"]

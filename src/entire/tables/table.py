@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from entire.arrays import Array
-from entire.errors import InputError, suggestion
+from entire.core.arrays import Array
+from entire.core.errors import InputError, suggestion
 from entire.tables.numbers import LARGEST_CELL, Readings, readings
 from entire.tables.options import TableOptions, header_key
 

@@ -13,11 +13,10 @@ import pandas as pd
 from openpyxl.utils import get_column_letter
 from openpyxl.worksheet._reader import FORMULA_TAG, WorkSheetParser
 
-from entire.arrays import Array
-from entire.errors import InputError
+from entire.core.arrays import Array
+from entire.core.errors import InputError
 from entire.tables.grid import Grid
-from entire.tables.limits import MAX_CELLS, MAX_COLUMNS, MAX_FILE_BYTES, check_size
-from entire.tables.options import TableOptions
+from entire.tables.options import MAX_CELLS, MAX_COLUMNS, MAX_FILE_BYTES, TableOptions, check_size
 from entire.tables.table import UNCOMPUTED
 
 _MAX_UNPACKED_BYTES = 2 * MAX_FILE_BYTES  # A cell takes about 50 bytes of XML.

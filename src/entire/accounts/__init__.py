@@ -1,1 +1,0 @@
-"""Who is owed what: pay, held pay and statements, all added up from the ledger."""

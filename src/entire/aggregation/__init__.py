@@ -1,1 +1,0 @@
-"""The arithmetic of a round, on plain arrays. State is handed in."""

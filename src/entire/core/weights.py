@@ -1,0 +1,44 @@
+"""A model's state as plain arrays, and what else a client is sent with it."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from entire.core.arrays import Array
+
+Shapes: TypeAlias = Mapping[str, tuple[int, ...]]
+
+
+@dataclass(frozen=True)
+class Weights:
+    """Trainable parameters, end to end in one vector, and buffers by name."""
+
+    parameters: Array
+    buffers: Mapping[str, Array] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What a model's `Weights` hold: the trainable parameters' shapes, in order, and the buffers' names."""
+
+    shapes: Shapes
+    buffers: Sequence[str] = ()
+
+
+def split(vector: Array, shapes: Shapes) -> dict[str, Array]:
+    """Views of each parameter in a vector, or in every row of a stack of vectors."""
+    parts, start = {}, 0
+    for name, shape in shapes.items():
+        end = start + math.prod(shape)
+        parts[name] = vector[..., start:end].reshape((*vector.shape[:-1], *shape))
+        start = end
+    return parts
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """One client's part: its seed, and a correction to spread evenly over its local steps."""
+
+    seed: int
+    correction: Array | None = None

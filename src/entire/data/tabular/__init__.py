@@ -1,0 +1,1 @@
+"""From clients' tables to a model's inputs: summaries, the agreed encoding, and checks on the columns."""

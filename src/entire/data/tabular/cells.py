@@ -1,0 +1,158 @@
+"""A column's cells, each read on its own as a number, a text, a date or a gap, however its file spells it."""
+
+import math
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from entire.core.arrays import Array
+from entire.data.splitting import digests, mixed
+from entire.data.tabular.spelling import PADDED
+from entire.tables.numbers import readings
+from entire.tables.options import header_key
+from entire.tables.table import MISSING, Table
+
+# What stands for a gap among numbers. Among texts, `None` and `NA` may be categories like any other.
+GAPS = (*MISSING, "-", "--", "–", "\u2014", ".", "..", "none", "<na>", "nat", "n.a.", "\\n")
+
+_MONTH = r"(?:jan|feb|m[aä]r|apr|ma[yi]|jun|jul|aug|sep|o[ck]t|nov|de[cz])[a-z]{0,6}\.?"
+_DAY, _YEAR = "[0-3]?[0-9]", "(?:1[89]|2[01])[0-9]{2}"
+_TIME = r"[0-2]?[0-9]:[0-5][0-9](?::[0-9.,]+)? ?(?:[ap]m)? ?(?:z|[a-z]{1,3}[tc]|[+-][0-9:]+)?"
+_DAYS = (
+    f"{_YEAR}[-/.]{_DAY}[-/.]{_DAY}",
+    f"{_DAY}[-/.] ?{_DAY}[-/.] ?(?:{_YEAR}|[0-9]{{2}})",
+    f"{_YEAR}[-/](?:0[1-9]|1[0-2])",
+    f"[01]?[0-9][-/]{_YEAR}",
+    f"(?:{_DAY}(?:st|nd|rd|th|\\.)?[- /]?)?{_MONTH}[-, /]*(?:{_YEAR}|[0-9]{{2}})",
+    f"{_DAY}[- ]{_MONTH}",
+    f"{_MONTH} {_DAY}(?:st|nd|rd|th)?,? {_YEAR}",
+)
+_DATE = f"(?:[a-z]{{3,9}},? )?(?:{'|'.join(_DAYS)})(?:[t ,:]+{_TIME})?|{_TIME}"
+
+
+@dataclass(frozen=True)
+class Spellings:
+    """A column's different cells: each as it is `written`, and as a number or NaN."""
+
+    written: "pd.Series[str]"
+    numbers: Array
+
+    @cached_property
+    def texts(self) -> list[str]:
+        return [unicodedata.normalize("NFC", text) for text in self.written.tolist()]
+
+    @cached_property
+    def names(self) -> list[str]:
+        """A number keeps its zeros, and loses its currency, its grouping and its decimal comma."""
+        return [
+            text if math.isnan(number) else _plain(text, number)
+            for text, number in zip(self.texts, self.numbers.tolist(), strict=True)
+        ]
+
+    @cached_property
+    def is_padded(self) -> Array:
+        return self.written.str.fullmatch(PADDED).to_numpy(bool)
+
+
+@dataclass(frozen=True)
+class Cells:
+    """A column. `numbers` is NaN where a cell is none. `places` point into `spellings`, whose first is empty."""
+
+    column: str
+    numbers: Array
+    is_gap: Array
+    is_date: Array
+    places: Array
+    spellings: Spellings
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    @property
+    def is_number(self) -> Array:
+        return ~np.isnan(self.numbers)
+
+    @property
+    def is_text(self) -> Array:
+        return np.asarray(~(self.is_number | self.is_gap | self.is_date))
+
+    def at(self, rows: Array) -> "Cells":
+        numbers, places = self.numbers[rows], self.places[rows]
+        return Cells(self.column, numbers, self.is_gap[rows], self.is_date[rows], places, self.spellings)
+
+    def with_gaps(self, codes: Sequence[float | str]) -> "Cells":
+        """With each of these codes as an empty cell."""
+        if not codes:
+            return self
+        words = [code.strip().lower() for code in codes if isinstance(code, str)]
+        coded = np.isin(self.numbers, [code for code in codes if not isinstance(code, str)])
+        if words:
+            is_word = self.spellings.written.str.normalize("NFC").str.lower().isin(words).to_numpy(bool)[self.places]
+            coded |= np.isin(self.numbers, as_numbers(words)) | (is_word & ~self.is_number)
+        numbers, places = np.where(coded, np.nan, self.numbers), np.where(coded, 0, self.places)
+        return Cells(self.column, numbers, self.is_gap | coded, self.is_date & ~coded, places, self.spellings)
+
+    def above(self, threshold: float) -> "Cells":
+        numbers = np.where(self.is_number, self.numbers > threshold, np.nan)
+        spellings = Spellings(pd.Series(["", "0", "1"], dtype="string[pyarrow]"), np.array([np.nan, 0, 1]))
+        return replace(self, numbers=numbers, places=np.nan_to_num(numbers + 1).astype(np.int32), spellings=spellings)
+
+    def counts(self) -> Counter[str]:
+        """The rows of each name."""
+        counts, names = Counter[str](), self.spellings.names
+        for place, rows in zip(*(part.tolist() for part in np.unique(self.places, return_counts=True)), strict=True):
+            counts[names[place]] += rows
+        return counts
+
+    def digest(self) -> Array:
+        """A word for each cell and its column's name. Gaps and dates, which have many spellings, give 0."""
+        with np.errstate(over="ignore"):  # Single precision, since formats differ in a number's last digits.
+            words = (self.numbers.astype(np.float32) + np.float32(0)).view(np.uint32).astype(np.uint64)
+        if (is_text := self.is_text).any():
+            words[is_text] = digests(text.casefold().encode() for text in self.spellings.texts)[self.places[is_text]]
+        words = mixed(words ^ digests([header_key(self.column).encode()]))
+        return np.where(self.is_gap | self.is_date, np.uint64(0), words)
+
+
+def read_cells(table: Table, column: str) -> Cells:
+    """Nothing is refused here, since the column may go unused."""
+    numbers = np.full(len(table), np.nan) if table.holds_truths(column) else table.any_numbers(column)
+    empty = pd.Series([""], dtype="string[pyarrow]")
+    places, found = pd.factorize(pd.concat([empty, table.written(column)]))
+    places, written = places[1:].astype(np.int32), pd.Series(found, dtype="string[pyarrow]")
+    own = np.full(len(written), np.nan)
+    own[places] = numbers
+    is_gap, is_date = np.zeros((2, len(written)), dtype=bool)
+    lowered = written[rest := np.isnan(own)].str.lower()
+    is_gap[rest] = lowered.isin(GAPS).to_numpy(bool)
+    if len(lowered) > 1:
+        is_date[rest] = lowered.str.fullmatch(f"(?:{_DATE})").to_numpy(bool)
+    return Cells(column, numbers, is_gap[places], is_date[places], places, Spellings(written, own))
+
+
+def _plain(text: str, number: float) -> str:
+    plain = text.replace(",", ".")
+    return plain if re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", plain) and float(plain) == number else spelt(number)
+
+
+def spelt(number: float) -> str:
+    return str(int(number)) if number % 1 == 0 and abs(number) < 1e18 else f"{number:.15g}"
+
+
+def as_numbers(texts: Sequence[str]) -> Array:
+    """NaN for each that is none."""
+    return readings(pd.Series(texts, dtype="string[pyarrow]")).by_mark["."]
+
+
+def in_one_spelling(texts: Sequence[str]) -> list[str]:
+    """With one spelling for each number, and for true and false."""
+    return [
+        spelt(number) if not np.isnan(number) else text.capitalize() if text.lower() in ("true", "false") else text
+        for text, number in zip(texts, as_numbers(texts).tolist(), strict=True)
+    ]

@@ -1,1 +1,0 @@
-"""Sign-up, and the only round loop."""

@@ -1,1 +1,0 @@
-"""Real clients over Flower's deployment runtime."""

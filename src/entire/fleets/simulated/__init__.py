@@ -1,1 +1,0 @@
-"""Simulated clients, which train in this machine's processes."""

@@ -1,0 +1,174 @@
+"""A node's handlers: answer the menu, train when invited, judge the model, and keep the receipts."""
+
+import functools
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from flwr.app import Context, Error, Message, RecordDict
+from flwr.clientapp import ClientApp
+from flwr.common.constant import ErrorCode
+from torch import nn
+
+from entire.core.errors import InputError
+from entire.core.weights import Assignment, Weights
+from entire.data.examples import AnyDataset, Collate, packed
+from entire.flower import messages
+from entire.flower.messages import frozen_digest, tensors_digest
+from entire.flower.node.job import AppParts, NodeJob
+from entire.flower.node.receipts import keep
+from entire.flower.node.settings import NodeConfig
+from entire.flower.node.signup import accepts, decide, would_sign
+from entire.server.optimisers.shrinkage.fit import FittedUpdate
+from entire.torch.losses import Loss
+from entire.torch.network import Network
+from entire.torch.own_loop import OwnLoop
+from entire.torch.trainer import PlainTrainer
+
+_log = logging.getLogger("flwr.entire")
+
+
+def add_handlers(
+    app: ClientApp,
+    *,
+    model: Callable[[], nn.Module] | None = None,
+    data: Callable[[NodeConfig], AnyDataset] | None = None,
+    test: Callable[[NodeConfig], AnyDataset] | None = None,
+    loss: Loss = nn.functional.cross_entropy,
+    local_train: OwnLoop | None = None,
+    collate: Collate | None = None,
+) -> None:
+    """Let `app` answer the menu and train for pay, beside any handlers that it has.
+
+    `model()` makes the server's architecture, and `data(node_config)` loads this node's examples. With
+    `test(node_config)`, the node judges the final model on those. Without `model` and `data`, it trains on
+    the table that its configuration names as `data`. `collate` makes a batch, as a `DataLoader`'s `collate_fn` does.
+
+    The node's configuration gives `cost_per_round`, and optionally `receipts` (a file to which every
+    notice is appended), `operator_key` (whose signature they must have), `max_epsilon`, `min_count`,
+    `sensitivity`, `cost_exponent` and `device`. None of it is sent.
+    """
+    if (model is None) != (data is None) or (test and not data):
+        raise InputError("add_handlers needs both model and data; or none of model, data and test, for a table.")
+    client = _Client(AppParts(model, data, test, loss, local_train, collate))
+    app.query(messages.SURVEY)(_discreet(client.describe_table))
+    app.query(messages.MENU)(_discreet(client.choose))
+    app.query(messages.NOTICE)(_discreet(client.take_notice))
+    app.train(messages.TRAIN)(_discreet(client.train))
+    app.evaluate(messages.ASSESS)(_discreet(client.assess))
+
+
+def _discreet(
+    handle: Callable[[RecordDict, NodeConfig], RecordDict],
+) -> Callable[[Message, Context], Message]:
+    """Flower would send an exception's text to the server, and it may hold a path or a cost."""
+
+    @functools.wraps(handle)
+    def handler(message: Message, context: Context) -> Message:
+        try:
+            return Message(handle(message.content, context.node_config), reply_to=message)
+        except Exception as error:
+            is_explained = isinstance(error, InputError)
+            _log.error(
+                "entire could not handle %s: %s", message.metadata.message_type, error, exc_info=not is_explained
+            )
+            return Message(Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, "See the node's own log."), reply_to=message)
+
+    return handler
+
+
+@dataclass(frozen=True)
+class _Client:
+    """A node's handlers. A node keeps no state, so each message brings all that its handler needs."""
+
+    app: AppParts
+
+    def describe_table(self, content: RecordDict, config: NodeConfig) -> RecordDict:
+        _refuse_exact_figures(config)
+        menu = _read(content, messages.MenuMessage)
+        job = NodeJob(self.app, config, menu.table)
+        return messages.pack(job.summary() if would_sign(menu, job) else None)
+
+    def choose(self, content: RecordDict, config: NodeConfig) -> RecordDict:
+        try:
+            menu = _read(content, messages.MenuMessage)
+        except InputError as error:
+            _log.error("entire: declined. %s", error)
+            return messages.pack(messages.Choice(unable="version"))
+        return messages.pack(decide(menu, NodeJob(self.app, config, menu.table)))
+
+    def take_notice(self, content: RecordDict, config: NodeConfig) -> RecordDict:
+        notice = _read(content, messages.Notice)
+        if notice.refusal:
+            _log.warning("entire: this node is not in the run: %r", notice.refusal[:300])
+        else:
+            keep(notice, config)
+        asked = notice.frozen is not None and self.app.model is not None
+        has_frozen = asked and frozen_digest(NodeJob(self.app, config, None).network) == notice.frozen
+        return messages.pack(self._acknowledgement(has_frozen))
+
+    def train(self, content: RecordDict, config: NodeConfig) -> RecordDict:
+        task = _read(content, messages.Task)
+        standing = keep(task.notice, config)
+        if standing.terms is None or not accepts(standing.terms, config):
+            raise InputError(
+                "The invitation's terms do not cover this node's cost_per_round, or exceed its max_epsilon."
+            )
+        job = NodeJob(self.app, config, task.table)
+        job.refuse_too_few_examples()
+        reply = self._acknowledgement(frozen_digest(job.network) == task.notice.frozen)
+        weights = _received(content, job.network, reply.has_frozen)
+        assignment = Assignment(task.seed, messages.arrays_of(content, "correction").get("all"))
+        dataset = job.signed_examples(*task.checked_on) if task.checked_on else job.dataset
+        trainer = PlainTrainer(job.network, packed([dataset]), job.loss, self.app.own_loop)
+        start = time.perf_counter()
+        update = trainer.work(weights, task.local, assignment)
+        _log.info("entire: trained round %s in %.3g seconds.", standing.round, time.perf_counter() - start)
+        assert isinstance(update, FittedUpdate)
+        reply.fit, personal = update.fit, {}
+        if update.intercept is not None and standing.terms.epsilon is None:  # In case it is away at the close.
+            personal["intercept"] = update.intercept
+        return messages.pack(reply, changes={"all": update.parameters}, buffers=update.buffers, personal=personal)
+
+    def assess(self, content: RecordDict, config: NodeConfig) -> RecordDict:
+        from entire.torch.assessment import assess
+
+        _refuse_exact_figures(config)
+        question = _read(content, messages.Question)
+        job = NodeJob(self.app, config, question.table, question.request.min_count)
+        weights = _received(content, job.network, frozen_digest(job.network) == question.frozen)
+        request = question.request.model_copy(update={"min_count": job.min_count})
+        return messages.pack(
+            assess(job.network, weights, job.dataset, job.held_out, job.loss, request, self.app.own_loop)
+        )
+
+    def _acknowledgement(self, has_frozen: bool) -> messages.Acknowledgement:
+        assesses = self.app.data is None or self.app.test is not None
+        return messages.Acknowledgement(has_frozen=has_frozen, assesses=assesses)
+
+
+def _read(content: RecordDict, kind: type[messages.Body]) -> messages.Body:
+    if (version := messages.version_of(content)) != messages.VERSION:
+        raise InputError(
+            f"The server's messages have version {version}, and this node's {messages.VERSION}. Upgrade the older."
+        )
+    return messages.body_of(content, kind)
+
+
+def _refuse_exact_figures(config: NodeConfig) -> None:
+    if "max_epsilon" in config or "max_delta" in config:
+        raise InputError(
+            "The server asks for exact figures on this node's rows, which max_epsilon and max_delta forbid."
+        )
+
+
+def _received(content: RecordDict, network: Network, has_frozen: bool) -> Weights:
+    parameters = messages.arrays_of(content, "parameters").get(tensors_digest(network))
+    if parameters is None:
+        raise InputError("This node's model has other parameters than the server's. Use the same model on both.")
+    if frozen := messages.arrays_of(content, "frozen"):
+        network.frozen.load(frozen)
+    elif not has_frozen:
+        raise InputError("This node's frozen weights have changed since it signed. Load those of the server.")
+    return Weights(parameters, messages.arrays_of(content, "buffers"))

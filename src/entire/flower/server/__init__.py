@@ -1,0 +1,1 @@
+"""The operator's side: `serve`, and the fleet of nodes."""

@@ -1,0 +1,228 @@
+"""The job of a real federation: `entire.flower.serve`."""
+
+import glob
+import logging
+import os
+import sys
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from flwr.common.constant import APP_DIR
+from flwr.serverapp import Grid
+from flwr.supercore.utils import get_flwr_home
+from torch import nn
+
+from entire.config.loading import ConfigSource, changed, config_from
+from entire.config.resolved import TableTask
+from entire.config.schema import Config
+from entire.contracts.menu import Menu, bound_by_budget, offers_choice
+from entire.core.errors import InputError
+from entire.core.files import given_path
+from entire.core.text import visible
+from entire.data.examples import AnyDataset, Collate, data_digest, servers_own
+from entire.flower.server.fleet import FlowerFleet
+from entire.flower.server.tables import Described, agree_on_table, ask_about_tables
+from entire.ledger.books import Books
+from entire.ledger.folder import PUBLIC_KEY
+from entire.ledger.keys import read_private_key, signing_key
+from entire.ledger.result import Result, quality_regression
+from entire.reporting.accounts import summary_lines
+from entire.reporting.menus import audit_lines
+from entire.reporting.offer_page import work_in_words
+from entire.runs.job import Job, JobBuilder, with_menu
+from entire.runs.lifecycle import start_or_resume
+from entire.runs.period import OnRound
+from entire.server.offer import Offer
+from entire.torch.evaluation import Evaluator, Metric
+from entire.torch.learner import TorchLearner
+from entire.torch.losses import Loss
+from entire.torch.network import Network, device_named
+from entire.torch.table_job import TableJob
+from entire.torch.warm_start import warm_started
+
+OwnData: TypeAlias = AnyDataset | str | os.PathLike[str]
+_log = logging.getLogger("flwr.entire")
+
+
+def serve(
+    grid: Grid,
+    model: nn.Module | None = None,
+    *,
+    config: ConfigSource = None,
+    out: str | os.PathLike[str],
+    menu: Menu | None = None,
+    set: Mapping[str, Any] | None = None,
+    test: OwnData | None = None,
+    loss: Loss = nn.functional.cross_entropy,
+    metrics: Mapping[str, Metric] | None = None,
+    collate: Collate | None = None,
+    reference: OwnData | None = None,
+    validation: OwnData | None = None,
+    screening: Mapping[str, object] | None = None,
+    resume: bool = False,
+    on_round: OnRound | None = None,
+) -> Result:
+    """Offer the menu to the nodes of `grid`, train `model` with those who sign, and record their pay in `out`.
+
+    Call it from a `ServerApp`'s main function. `config` and `set` are as for `entire.run`, and `screening` changes
+    keys of `[screening]`. A `menu` is offered in place of the one that the settings would design. With `resume`, a run
+    already in `out` goes on, and a `[period]` in the settings adds that period to it. The other arguments are those of
+    `entire.train`.
+
+    Without a `model`, each node trains on its own table, as `[data]` and `[model]` describe. `test`,
+    `reference` and `validation` may then be tables of the server's own, by their paths.
+    """
+    folder = given_path(out).resolve()
+    if not isinstance(screening, Mapping | None):
+        raise InputError(f"screening is {screening!r:.80}. Give a dict with keys of [screening].")
+    changes = {f"screening.{key}": value for key, value in (screening or {}).items()}
+    own = {"test": test, "reference": reference, "validation": validation}
+    builder = _FlowerBuilder(
+        with_menu(changed(config_from(config, set), changes), menu),
+        grid,
+        model,
+        own,
+        loss,
+        metrics or {},
+        collate,
+        menu,
+    )
+    result = start_or_resume(
+        builder, folder, resume=resume, progress=True, on_warnings=_log_warnings, on_round=on_round
+    )
+    _log_warnings(quality_regression(result.start_metrics, result.metrics))
+    for line in (*summary_lines(result), f"The run is in {folder}."):
+        _log.info("%s", visible(line))
+    return result
+
+
+def _log_warnings(warnings: Sequence[str]) -> None:
+    for warning in warnings:
+        _log.warning("%s", visible(warning))
+
+
+@dataclass
+class _FlowerBuilder(JobBuilder):
+    """A call of `serve`, whose real clients are offered honest menus only. `own` has the server's examples."""
+
+    origin = "flower"
+    config: Config
+    grid: Grid
+    model: nn.Module | None
+    own: Mapping[str, OwnData | None]
+    loss: Loss
+    metrics: Mapping[str, Metric]
+    collate: Collate | None = None
+    menu: Menu | None = None
+    described: Mapping[str, Described] = field(default_factory=dict)
+
+    def locate(self, books: Books, config: Config, out: Path) -> tuple[Config, list[str]]:
+        if (self.model is None) != (books.opened.encoding is not None):
+            had = "no model, for the nodes' tables" if self.model else "a model"
+            raise InputError(f"The run in {out} was started with {had}. Call serve in the same way.")
+        if (out / PUBLIC_KEY).exists():  # A lost key is refused before anyone is asked to sign or to work.
+            signing_key(out, config.own_key)
+        return config, []
+
+    def build(self, config: Config, books: Books | None = None) -> Job:
+        if config.own_key:
+            read_private_key(config.own_key)
+        if config.population.absent:
+            raise InputError("population.absent leaves out simulated clients, and these are real. Remove the key.")
+        if config.data.reference and self.own["reference"] is None:
+            raise InputError(
+                "data.reference takes examples from a simulation's data, which a real server does not have. "
+                "Remove the key, and pass your own examples as entire.flower.serve(..., reference=...)."
+            )
+        if any(config.population.cheats.values()):
+            raise InputError("population.cheats makes simulated clients cheat, and these are real. Remove the key.")
+        if self.model is not None:
+            return self._job(config, self.model, self.loss, self.own, None)
+        if isinstance(config.data.test_file, list):
+            raise InputError("On Flower, data.test_file is one table on the server. Name one file.")
+        known = books.opened.encoding if books else None
+        if books and known and books.period.number == config.period.number:
+            return self._table_job(config, known)
+        offer = self.offer(config, books, progress=False)  # A bad menu is refused before any node is asked.
+        self.described = ask_about_tables(self.grid, config, offer, known)
+        return self._agreed_job(config, known)
+
+    def refitted(self, job: Job, signed: Collection[str]) -> Job | None:
+        if self.described.keys() <= set(signed):
+            return None
+        self.described = {client: told for client, told in self.described.items() if client in signed}
+        return self._agreed_job(job.config, None)
+
+    def _agreed_job(self, config: Config, known: dict[str, Any] | None) -> Job:
+        agreed = agree_on_table(self.described, config, known)
+        job = self._table_job(config, known or agreed.encoding.model_dump(exclude_none=True), agreed.class_counts)
+        return replace(job, warnings=agreed.warnings)
+
+    def _table_job(self, config: Config, encoding: dict[str, Any], class_counts: list[int] | None = None) -> Job:
+        task = TableTask.of(config, encoding)
+        table, own = TableJob(task, config.data.model_dump()), dict[str, Any](self.own)
+        own["test"] = config.data.test_file if own["test"] is None else own["test"]
+        for name, given in own.items():
+            if isinstance(given, str | os.PathLike):
+                own[name] = table.all_rows(config.locate(os.fspath(given)))
+        return self._job(config, table.model(config.folder), table.loss, own, task, class_counts)
+
+    def _job(
+        self,
+        config: Config,
+        model: nn.Module,
+        loss: Loss,
+        own: Mapping[str, Any],
+        task: TableTask | None,
+        class_counts: list[int] | None = None,
+    ) -> Job:
+        for name, given in own.items():
+            if isinstance(given, str | os.PathLike):
+                raise InputError(f"{name} is a path, which only a run on tables can read. Give a Dataset.")
+        sets = {name: servers_own(name, given, self.collate) for name, given in own.items()}
+        network = Network(warm_started(model, config), device_named(config.training.device))
+        evaluator = Evaluator(network, sets["test"], loss, self.metrics)
+        encoding, validation = task.encoding if task else None, replace(evaluator, test=sets["validation"])
+        columns = [feature["column"] for feature in encoding["features"]] if encoding else []
+        steering = [(name, examples) for name, examples in sets.items() if examples is not None and name != "test"]
+        return Job(
+            config,
+            TorchLearner(config, network, evaluator, validation, encoding, sets["reference"], class_counts),
+            FlowerFleet(self.grid, config, network, work_in_words(config, columns), task),
+            data_digest=data_digest(steering) if steering else None,
+            encoding=encoding,
+        )
+
+    def offer(self, config: Config, books: Books | None = None, *, progress: bool) -> Offer:
+        offer = super().offer(config, books, progress=progress)
+        menu = offer.menu
+        if not offers_choice(menu):
+            raise InputError(
+                f'contracts.mechanism = "{menu.mechanism}" needs clients\' true costs, so it exists in simulation '
+                'only. Use "optimal".'
+            )
+        if not bound_by_budget(menu) and config.contracts.budget_rule == "hard":
+            raise InputError(
+                'contracts.mechanism = "full" pays real clients whatever the budget. Use "pooled", which invites '
+                f"everyone from a budget of {menu.expected_spend:g}, or accept that with contracts.budget_rule = "
+                '"expected".'
+            )
+        if not offer.audit.passed:
+            raise InputError(
+                " ".join([*audit_lines(offer.audit)[:4], 'Real clients are offered no such menu. Use "optimal".'])
+            )
+        return offer
+
+
+def refuse_bundled(config: Path) -> None:
+    """Call it before the first message, with which a node fetches the bundle. A copy of the same name counts too."""
+    installed = (get_flwr_home() / APP_DIR).resolve()
+    folders = (Path(folder).resolve() for folder in (str(config.parent), *sys.path))  # Flower adds the app to these.
+    if any(any(folder.rglob(glob.escape(config.name))) for folder in folders if installed in folder.parents):
+        raise InputError(
+            f"{config.name} is in the app's bundle, so every node would get your budget, costs and seed. Under "
+            f'[tool.flwr.app] in pyproject.toml, add fab-exclude = ["{config.name}"], and give serve the absolute '
+            "path of that file on the server as config. A run that has begun then goes on."
+        )

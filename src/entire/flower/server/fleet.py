@@ -1,0 +1,238 @@
+"""The fleet of SuperNodes, as the coordinator sees it."""
+
+import logging
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import cached_property
+
+import numpy as np
+from flwr.app import RecordDict
+from flwr.serverapp import Grid
+
+from entire.config.resolved import TableTask
+from entire.config.schema import Config
+from entire.config.training import LocalSection
+from entire.contracts.money import Terms
+from entire.core.arrays import Array
+from entire.core.state import Scope, State
+from entire.core.weights import Weights
+from entire.evaluation.assessment import Assessment, Request
+from entire.flower import messages
+from entire.flower.messages import frozen_digest, tensors_digest
+from entire.flower.server.inbox import UNREADABLE, Allowance
+from entire.flower.server.signup import NodeSignUp, admitted_nodes
+from entire.flower.server.transport import Node, Outgoing, Pace, Transport
+from entire.ledger.paymaster import Failure
+from entire.ledger.receipts import ReceiptSigner
+from entire.server.fleet import Answer, Invitation, Reply, Round
+from entire.server.learner import WRONG_FORM
+from entire.server.offer import Offer, Profile
+from entire.server.optimisers.shrinkage.fit import Fit, FittedUpdate
+from entire.server.privacy.policy import privacy_policy
+from entire.torch.network import Network
+
+_SPARE_BYTES, _SPARE_OBJECTS, _CHUNK_BYTES = 2**22, 100, 2**20
+_log = logging.getLogger("flwr.entire")
+
+
+class FlowerFleet:
+    """The nodes of a Flower grid. `description` tells them in words what the work is."""
+
+    is_real = True
+    _signer: ReceiptSigner
+    _asked: Mapping[str, Node]
+
+    def __init__(
+        self, grid: Grid, config: Config, network: Network, description: Sequence[str], table: TableTask | None
+    ) -> None:
+        self._table = table
+        self._config, self._network, self._description = config, network, list(description)
+        self._transport, self._seconds = Transport(grid, _allowance(network)), config.federation.round_seconds
+        privacy = privacy_policy(config)
+        padded = config.federation.pad_private_rounds and not privacy.may_react_to_replies
+        self._pace = Pace(self._seconds, config.federation.round_every) if padded else None
+        self._signed: set[str] = set()
+        self._greeted: set[str] = set()
+        self._acknowledged: dict[str, messages.Acknowledgement] = {}
+        self._intercepts: State = {}
+
+    @contextmanager
+    def training(self, state: State) -> Iterator[None]:
+        """Each node's last intercept is committed with its round, so that a restart does not lose it."""
+        self._intercepts = Scope(state, f"intercepts/{self._config.period.number}")
+        yield
+
+    def profiles(self) -> list[Profile]:
+        """A node tells its size only if it signs, and nobody has vouched for that."""
+        self._asked = admitted_nodes(self._transport, self._config)
+        self._greeted |= self._asked.keys()
+        return [Profile(client, node.name) for client, node in self._asked.items()]
+
+    def offer(self, offer: Offer) -> Iterator[Answer]:
+        work = messages.Work(
+            description=self._description,
+            local=LocalSection(**self._config.training.model_dump(include=set(LocalSection.model_fields))),
+            deadline=self._seconds,
+            tensors=tensors_digest(self._network),
+            frozen=frozen_digest(self._network),
+        )
+        return NodeSignUp(self._transport, self._config, work, self._table).answers(offer, self._asked)
+
+    def work_of(self, client: str) -> None:
+        """Its examples stay with it."""
+
+    def attach(self, signer: ReceiptSigner) -> None:
+        self._signer = signer
+
+    def confirm(self, terms: Mapping[str, Terms]) -> None:
+        self._signed = set(terms)
+        # After a restart, nodes need a moment to come back; rounds run meanwhile would be lost to them.
+        self._transport.online(lambda online: self._signed <= online.keys(), self._seconds)
+        notices = {client: self._notice("confirmed", client, self._frozen) for client in terms}
+        for client, content in self._tell(notices):
+            self._note(client, content)
+
+    def train(self, current: Round, invitations: Iterable[Invitation]) -> Iterator[Reply]:
+        dated = self._pace.next_beat() if self._pace else None
+        patience = 0 if self._pace else current.deadline
+        online = self._transport.online(lambda online: not self._signed.isdisjoint(online), patience)
+        for client in online.keys() - self._signed - self._greeted:
+            self._greeted.add(client)
+            closed = Outgoing(client, online[client], messages.pack(messages.Notice(refusal="sign-up has closed")))
+            self._transport.send(f"query.{messages.NOTICE}", closed, current.deadline)
+        weights = current.weights
+        model = self._packed(weights)
+        outgoing = (
+            Outgoing(invitation.client, online[invitation.client], self._task(current, invitation, model))
+            for invitation in invitations
+            if invitation.client in online
+        )
+        for client, content in self._transport.exchange(f"train.{messages.TRAIN}", outgoing, current.deadline, dated):
+            told = self._note(client, content)
+            update = content if isinstance(content, Failure) else self._update(content, weights, told.fit)
+            if isinstance(update, Weights) and isinstance(content, RecordDict) and current.local.personalise:
+                self._keep_intercept(client, content)
+            yield Reply(client, current.number, current.attempt, update)
+        for client in current.clients:
+            if client not in online:
+                yield Reply(client, current.number, current.attempt, Failure("missed", "offline"))
+
+    def assess(self, weights: Weights, requests: Mapping[str, Request]) -> dict[str, Assessment]:
+        """For a node that does not answer a request for its intercept, that of its last update stands in."""
+
+        def can_answer(client: str) -> bool:
+            known = self._acknowledged.get(client)
+            return known is None or known.assesses or requests[client].local.personalise
+
+        online, model, found = self._transport.online(), self._packed(weights), {}
+        questions = {
+            client: messages.Question(table=self._table, request=request, frozen=self._frozen)
+            for client, request in requests.items()
+            if client in online and can_answer(client)
+        }
+        outgoing = (
+            Outgoing(client, online[client], self._with(model, client, questions[client])) for client in questions
+        )
+        for client, content in self._transport.exchange(f"evaluate.{messages.ASSESS}", outgoing, self._seconds):
+            with suppress(KeyError, ValueError):
+                if isinstance(content, RecordDict):
+                    found[client] = messages.body_of(content, Assessment)
+        if silent := [online[client].name or client for client in questions if client not in found]:
+            _log.warning("These nodes did not evaluate the model in time: %s.", ", ".join(silent[:20]))
+        for client in requests.keys() - found.keys():
+            if not requests[client].evaluate and (last := self._intercepts.get(client)) is not None:
+                found[client] = Assessment(intercept=last.tolist())
+        return found
+
+    def train_ahead(self, likely: Round, invitations: Iterable[Invitation]) -> None:
+        """A node is only ever asked for work that the ledger has promised to pay."""
+
+    def notify(self, event: str, clients: Sequence[str]) -> None:
+        """Nobody waits for their answers, which a suspended node has no reason to give."""
+        online = self._transport.online()
+        for client in online.keys() & clients:
+            notice = messages.pack(self._notice(event, client))
+            self._transport.send(f"query.{messages.NOTICE}", Outgoing(client, online[client], notice), self._seconds)
+
+    def settle(self, clients: Sequence[str]) -> None:
+        if self._pace:
+            self._pace.next_beat()
+        for _ in self._tell({client: self._notice("settled", client) for client in clients}):
+            pass
+
+    def _tell(self, notices: Mapping[str, messages.Notice]) -> Iterator[tuple[str, RecordDict | Failure]]:
+        online = self._transport.online()
+        outgoing = (
+            Outgoing(client, online[client], messages.pack(notices[client])) for client in notices if client in online
+        )
+        return self._transport.exchange(f"query.{messages.NOTICE}", outgoing, self._seconds)
+
+    @cached_property
+    def _frozen(self) -> str | None:
+        """It is first needed once the network has the run's own frozen weights."""
+        return frozen_digest(self._network)
+
+    def _note(self, client: str, content: RecordDict | Failure) -> messages.Acknowledgement:
+        with suppress(KeyError, ValueError):
+            if isinstance(content, RecordDict):
+                self._acknowledged[client] = messages.body_of(content, messages.Acknowledgement)
+                return self._acknowledged[client]
+        return messages.Acknowledgement()
+
+    def _keep_intercept(self, client: str, content: RecordDict) -> None:
+        told = None
+        if set(content.array_records.get("personal", ())) == {"intercept"}:
+            with suppress(Exception):  # Bytes from a stranger can make NumPy raise nearly anything.
+                told = Assessment(intercept=messages.arrays_of(content, "personal")["intercept"].tolist())
+        if told:
+            self._intercepts[client] = np.array(told.intercept, np.float32)
+
+    def _packed(self, weights: Weights) -> RecordDict:
+        """The parameters are named by the digest of the model's tensors, so no node takes them for another model's."""
+        parameters = {tensors_digest(self._network): weights.parameters}
+        return messages.pack(None, parameters=parameters, buffers=weights.buffers)
+
+    def _with(self, model: RecordDict, client: str, body: messages.Call, correction: Array | None = None) -> RecordDict:
+        """Frozen weights go only to a node that has not said that it holds them."""
+        known = self._acknowledged.get(client)
+        content = messages.pack(
+            body,
+            correction={} if correction is None else {"all": correction},
+            frozen={} if known and known.has_frozen else self._network.frozen.read(),
+        )
+        content.update(model.array_records)
+        return content
+
+    def _notice(self, event: str, client: str, frozen: str | None = None) -> messages.Notice:
+        return messages.Notice(receipt=self._signer.receipt(event, client), frozen=frozen)
+
+    def _task(self, current: Round, invitation: Invitation, model: RecordDict) -> RecordDict:
+        notice, assignment = self._notice("invited", invitation.client, self._frozen), invitation.assignment
+        task = messages.Task(
+            table=self._table,
+            notice=notice,
+            local=current.local,
+            seed=assignment.seed,
+            checked_on=invitation.checked_on,
+        )
+        return self._with(model, invitation.client, task, assignment.correction)
+
+    def _update(self, content: RecordDict, sent: Weights, fit: Fit | None) -> Weights | Failure:
+        """The coordinator checks the shapes, the types and the values."""
+        # Names first: a stranger could have one large array read under very many of them.
+        for group, names in (("changes", ["all"]), ("buffers", list(sent.buffers))):
+            if set(content.array_records.get(group, ())) != set(names):
+                return Failure("rejected", WRONG_FORM)
+        try:
+            changes, buffers = messages.arrays_of(content, "changes"), messages.arrays_of(content, "buffers")
+        except Exception:  # Bytes from a stranger can make NumPy raise nearly anything.
+            return UNREADABLE
+        return FittedUpdate(changes["all"], buffers, fit)
+
+
+def _allowance(network: Network) -> Allowance:
+    """Each tensor is an object, and so is each chunk of its values."""
+    weights = network.read()
+    tensors = len(network.shapes) + len(weights.buffers)
+    size = 2 * (weights.parameters.nbytes + sum(buffer.nbytes for buffer in weights.buffers.values()))
+    return Allowance(size + 1024 * tensors + _SPARE_BYTES, 2 * tensors + size // _CHUNK_BYTES + _SPARE_OBJECTS)

@@ -1,0 +1,1 @@
+"""Flower's SuperLink, with the checks that it lacks."""

@@ -1,0 +1,178 @@
+"""A trained model with its encoding, which predicts from raw rows."""
+
+import os
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy.special import softmax
+from torch import Tensor, nn
+
+from entire.config.schema import Config
+from entire.core.arrays import Array
+from entire.core.errors import InputError, suggestion
+from entire.core.files import given_path
+from entire.core.text import listed
+from entire.data.arrays import read_npz
+from entire.data.tabular.cells import as_numbers, in_one_spelling
+from entire.data.tabular.encoding import Preprocessing
+from entire.data.tabular.new_rows import encode_array, encode_table
+from entire.tables.options import TableOptions
+from entire.tables.reader import read_rows, table_of_frame
+from entire.tables.table import Table
+from entire.torch.copies import as_array
+from entire.torch.objective import described, scores_of
+from entire.torch.personal import personal_shifts
+
+Rows: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Array | Tensor
+_BATCH = 500
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """The predicted columns, the table that they are for if there was one, and what its owner should know."""
+
+    columns: pd.DataFrame
+    table: Table | None
+    warnings: list[str]
+
+
+@dataclass(frozen=True, eq=False)
+class TrainedModel:
+    """What `entire.load` gives. `model` is the PyTorch module, and `encoding` the content of preprocessing.json."""
+
+    model: nn.Module
+    encoding: dict[str, Any] | None
+    _config: Config = field(repr=False)
+    _personal: Mapping[str, Array] = field(repr=False)
+    _scores_classes: bool = field(repr=False)
+    _two_classes: bool = field(default=False, repr=False)
+
+    def predict(self, table: Rows, *, client: str | None = None) -> pd.DataFrame:
+        """One row for each of `table`, in order: `prediction`, and `probability_<class>` for each class.
+
+        `table` is a file or a DataFrame; or an array, for a model of arrays or images. A personalised model predicts
+        for `client`, or else for the client that each row's own column names.
+        """
+        made = predictions(self, table, client, {})
+        for warning in made.warnings:
+            warnings.warn(warning, stacklevel=2)
+        return made.columns.set_axis(table.index) if isinstance(table, pd.DataFrame) else made.columns
+
+
+def predictions(trained: TrainedModel, rows: Rows, client: str | None, options: Mapping[str, Any]) -> Predictions:
+    """A file is read as the run's own were, but for `options`, which are fields of `TableOptions`."""
+    config, notes = trained._config, trained.encoding or {}
+    if client is not None:
+        _check_client(trained, client := str(client))
+    if "features" in notes:
+        table = _table(rows, replace(config.data.options(""), prefix=None, **options))
+        encoding = Preprocessing.model_validate(notes)
+        gaps_expected = config.data.fills or any(feature.missing for feature in encoding.features)
+        encoded = encode_table(table, encoding, gaps_expected=gaps_expected)
+        inputs, told = encoded.inputs, encoded.warnings
+    else:
+        table, told = None, []
+        inputs = encode_array(_array(rows), notes, keep_integers=trained.encoding is None or ":" in config.model.name)
+    outputs = _outputs(trained.model, inputs)
+    if trained._personal:
+        told += _add_personal_parts(trained, inputs, outputs, table, client)
+    if trained._two_classes and outputs.shape[1] == 1:  # One logit, as for BCEWithLogitsLoss.
+        outputs = np.hstack([np.zeros_like(outputs), outputs])
+    return Predictions(_columns(outputs, notes.get("label", {}), scores=trained._scores_classes), table, told)
+
+
+def _table(rows: Rows, options: TableOptions) -> Table:
+    if isinstance(rows, pd.DataFrame):
+        return table_of_frame(rows, TableOptions(decimal=options.decimal))
+    if not isinstance(rows, str | os.PathLike) or Path(rows).suffix.lower() == ".npz":
+        raise InputError("This model was trained on a table. Give a CSV, .xlsx or Parquet file, or a DataFrame.")
+    return read_rows(given_path(rows), options, columns_in_place=True)
+
+
+def _array(rows: Rows) -> Array:
+    if isinstance(rows, Tensor | np.ndarray):
+        return as_array(rows) if isinstance(rows, Tensor) else rows
+    if isinstance(rows, str | os.PathLike) and Path(rows).suffix.lower() == ".npz":
+        arrays = read_npz(given_path(rows))
+        if "x" in arrays:
+            return arrays["x"]
+    raise InputError("This model was trained on arrays, not on a table. Give an array, or an .npz file that has 'x'.")
+
+
+@torch.no_grad()
+def _outputs(model: nn.Module, inputs: Array) -> Array:
+    like = next(model.parameters())
+    given = torch.from_numpy(inputs)
+    given = given.to(like.dtype) if given.is_floating_point() else given
+    try:
+        outputs = torch.cat([_scores(model, batch.to(like.device)) for batch in torch.split(given, _BATCH)])
+        return np.asarray(outputs.double().reshape(len(inputs), -1).numpy())
+    except (RuntimeError, IndexError) as error:
+        raise InputError(
+            f"The model fails on inputs of shape {inputs.shape}: {error}. Give them as they were in training."
+        ) from error
+
+
+def _scores(model: nn.Module, inputs: Tensor) -> Tensor:
+    if (scores := scores_of(outputs := model(inputs))) is None:
+        raise InputError(
+            f"The model returns {described(outputs)}, in which no scores can be told. Call .model yourself."
+        )
+    return scores.cpu()
+
+
+def _check_client(trained: TrainedModel, client: str) -> None:
+    if not trained._personal:
+        kept = trained._config.training.personalise
+        reason = "its personal parts stayed with the clients" if kept else "training.personalise was off"
+        raise InputError(f"This model is the same for every client, since {reason}. Name no client.")
+    if client not in trained._personal:
+        advice = suggestion(client, list(trained._personal)[:50])
+        raise InputError(f"The model has no personal part for {client!r}. {advice}")
+
+
+def _add_personal_parts(
+    trained: TrainedModel, inputs: Array, outputs: Array, table: Table | None, client: str | None
+) -> list[str]:
+    personal, setting = trained._personal, trained._config.data.client
+    if client is not None:
+        outputs += personal_shifts(personal[client], inputs, outputs.shape[1])
+        return []
+    if table is None or not setting or not (column := table.find([setting])):
+        return [f"No client is named, so no personal part is used. Name one of: {listed(list(personal))}."]
+    places, owners = pd.factorize(table.text(column, empty_allowed=True))
+    # A DataFrame may hold the client 007 as 7, or 7 as 7.0.
+    parts = dict(zip(in_one_spelling(list(personal)), personal.values(), strict=True)) | dict(personal)
+    names = [name if name in parts else same for name, same in zip(owners, in_one_spelling(list(owners)), strict=True)]
+    for place, name in enumerate(names):
+        if name in parts:
+            outputs[places == place] += personal_shifts(parts[name], inputs[places == place], outputs.shape[1])
+    unknown = [repr(name) for name in names if name not in parts]
+    return [f"The model has no personal part for {listed(unknown)}. Their rows get the shared one."] if unknown else []
+
+
+def _columns(outputs: Array, label: Mapping[str, Any], *, scores: bool) -> pd.DataFrame:
+    if outputs.shape[1] == 1:
+        return pd.DataFrame({"prediction": outputs[:, 0] * label.get("deviation", 1) + label.get("mean", 0)})
+    if not scores:
+        return pd.DataFrame(outputs).add_prefix("prediction_")
+    names = label.get("categories") or list(map(str, range(outputs.shape[1])))
+    columns = pd.DataFrame(softmax(outputs, axis=1), columns=[f"probability_{name}" for name in names])
+    columns.insert(0, "prediction", _classes(names)[outputs.argmax(axis=1)])
+    return columns
+
+
+def _classes(names: list[str]) -> Array:
+    """Numbers and truth values as such, so that predictions compare equal to a DataFrame's labels."""
+    numbers = as_numbers(names)
+    if set(names) == {"False", "True"}:
+        return np.asarray(np.array(names) == "True")
+    if np.isnan(numbers).any() or in_one_spelling(names) != names:
+        return np.array(names, dtype=object)
+    return numbers if (numbers % 1).any() or np.abs(numbers).max() > 2**53 else numbers.astype(np.int64)

@@ -1,1 +1,0 @@
-"""Data sets, models, local training and evaluation, in PyTorch."""

@@ -1,0 +1,1 @@
+"""Who is owed what: entries, books, held pay, rulings, payouts, statements and receipts."""

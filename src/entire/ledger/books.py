@@ -1,0 +1,300 @@
+"""The books: every balance as a sum of the ledger's entries, each of which must keep the rules to be counted."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import singledispatchmethod
+
+from entire.ledger import entries
+from entire.ledger.database import DamageError
+from entire.ledger.members import Member
+from entire.ledger.verdicts import Outcome
+
+
+class BrokenRuleError(Exception):
+    """An entry does not follow from those before it."""
+
+
+def _require(holds: object, complaint: str) -> None:
+    if not holds:
+        raise BrokenRuleError(complaint)
+
+
+@dataclass
+class Period:
+    """One period's entries, with its money so far. `committed` is all pay for its work, whatever became of it."""
+
+    number: int
+    opened: entries.PeriodOpened
+    began: datetime
+    budget: int
+    rounds_before: int
+    signed: entries.SignedUp | None = None
+    closed: entries.PeriodClosed | None = None
+    committed: int = 0
+    rounds: list[entries.RoundEnded] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    stop_asked: bool = False
+    last_invited: datetime | None = None
+
+    @property
+    def last_round(self) -> int:
+        """Rounds are numbered through the whole programme."""
+        return self.rounds_before + self.opened.rounds
+
+    @property
+    def stop_reason(self) -> entries.StopReason | None:
+        """Why no more rounds may be run, if a round or the close has said so."""
+        last = self.closed or (self.rounds[-1] if self.rounds else None)
+        return last.stop_reason if last else None
+
+    @property
+    def end_reason(self) -> entries.StopReason:
+        """With which it would close now."""
+        return self.stop_reason or ("completed" if len(self.rounds) == self.opened.rounds else "stopped")
+
+
+@dataclass(frozen=True)
+class DatedPayout:
+    """A payout, and when it was recorded."""
+
+    entry: entries.Payout
+    time: datetime
+
+
+class Books:
+    """What a ledger's entries add up to. The same rules check an entry when it is written and when it is read.
+
+    `time` and `head` are the latest entry's. A clock that was set back does not take `time` with it.
+    `sampled` has, by client and period, the last round of work that is out to be checked.
+    """
+
+    opened: entries.Opened
+
+    def __init__(self) -> None:
+        self.periods: list[Period] = []
+        self.members: list[Member] = []
+        self.indexes: dict[str, int] = {}
+        self.rulings: list[entries.Ruling] = []
+        self.sampled: dict[tuple[int, int], int] = {}
+        self.payouts: list[DatedPayout] = []
+        self.awaited_file: str | None = None  # Of the latest payout, until it is known to be written.
+        self.rounds_completed = self.length = 0
+        self.time, self.head, self.first_hash = datetime.min.replace(tzinfo=UTC), "", ""
+        self.open_round: entries.Invited | None = None
+
+    @property
+    def period(self) -> Period:
+        return self.periods[-1]
+
+    @property
+    def is_real(self) -> bool:
+        """Whether the clients are real, and not simulated."""
+        return self.opened.origin == "flower"
+
+    @property
+    def is_configured(self) -> bool:
+        """Whether the settings describe the whole job, so that any process can go on with it."""
+        return self.opened.origin == "command"
+
+    @property
+    def has_given_menu(self) -> bool:
+        """Whether the latest menu came from the caller's code."""
+        return self.period.opened.menu_given or self.opened.origin == "python"
+
+    @property
+    def budget(self) -> int:
+        return sum(period.opened.added for period in self.periods)
+
+    @property
+    def left(self) -> int:
+        """What a further period could spend. Forfeited pay is the operator's, but no longer the programme's."""
+        return max(0, self.budget - sum(period.committed for period in self.periods))
+
+    @property
+    def forfeits(self) -> list[int]:
+        return [ruling.index for ruling in self.rulings if ruling.decision == "forfeit"]
+
+    @property
+    def secret_mark(self) -> str | None:
+        marks = [self.opened.secret_mark, *(period.opened.secret_mark for period in self.periods)]
+        return next(filter(None, reversed(marks)), None)
+
+    def read(self, history: Iterable[entries.Posted]) -> "Books":
+        for posted in history:
+            try:
+                self.add(posted)
+            except BrokenRuleError as error:
+                raise DamageError(f"entry {posted.number} ({posted.entry.kind}) {error}") from None
+        if not self.periods or self.period.signed is None:
+            raise DamageError(f"it ends at entry {self.length}, before anyone has signed")
+        return self
+
+    def add(self, posted: entries.Posted) -> None:
+        entry, self.time = posted.entry, max(self.time, posted.time)
+        _require(isinstance(entry, entries.Opened) == (self.length == 0), "is out of order")
+        _require(self.periods or isinstance(entry, entries.Opened | entries.PeriodOpened), "comes before any period")
+        self._count(entry)
+        self.length += 1
+        self.head, self.first_hash = posted.hash, self.first_hash or posted.hash
+
+    @singledispatchmethod
+    def _count(self, entry: entries.Entry) -> None:
+        raise NotImplementedError(entry.kind)
+
+    @_count.register
+    def _opened(self, entry: entries.Opened) -> None:
+        self.opened = entry
+
+    @_count.register
+    def _encoded(self, entry: entries.Encoded) -> None:
+        _require(self.opened.encoding is None, "replaces the encoding")
+        self.opened = self.opened.model_copy(update={"encoding": entry.encoding})
+
+    @_count.register
+    def _period_opened(self, entry: entries.PeriodOpened) -> None:
+        _require(not self.periods or self.period.closed, "opens a period inside another")
+        _require(entry.added >= 0 and entry.rounds > 0, "has no rounds, or negative money")
+        number, budget, warnings = len(self.periods) + 1, entry.added + self.left, list(entry.warnings)
+        self.periods.append(Period(number, entry, self.time, budget, self.rounds_completed, warnings=warnings))
+        for member in self.members:
+            member.leave_period()
+
+    @_count.register
+    def _signed_up(self, entry: entries.SignedUp) -> None:
+        _require(self.period.signed is None, "repeats the period's sign-up")
+        _require(len(set(entry.clients)) == len(entry.picks) == len(entry.examples), "does not list each client once")
+        _require(entry.clients and 0 <= min(entry.picks) <= max(entry.picks) < len(entry.terms), "names no terms")
+        _require(all(0 < one.participation <= 1 and one.price >= 0 for one in entry.terms), "has impossible terms")
+        _require(len(entry.shown) in (0, len(entry.clients)), "does not give each client one menu")
+        self.period.signed, number = entry, self.period.number
+        for client, pick, examples in zip(entry.clients, entry.picks, entry.examples, strict=True):
+            index = self.indexes.setdefault(client, len(self.members))
+            if index == len(self.members):
+                self.members.append(Member(client, entry.terms[pick], examples, entry.payees.get(client), number))
+            else:
+                _require(not self.members[index].awaits_ruling, f"signs {client!r}, who waits for a ruling")
+                self.members[index].sign_again(entry.terms[pick], examples, number)
+
+    @_count.register
+    def _resumed(self, entry: entries.Resumed) -> None:
+        self.period.warnings += [warning for warning in entry.warnings if warning not in self.period.warnings]
+
+    @_count.register
+    def _stop_asked(self, entry: entries.StopAsked) -> None:
+        _require(self.period.signed and not self.period.closed, "stops no open period")
+        self.period.stop_asked = True
+
+    @_count.register
+    def _invited(self, entry: entries.Invited) -> None:
+        period = self.period
+        _require(period.signed and not period.stop_reason and not period.stop_asked, "lies outside a period")
+        _require(entry.round == self.rounds_completed + 1 <= period.last_round, "is not for the next round")
+        _require(entry.attempt > (self.open_round.attempt if self.open_round else 0), "repeats an attempt")
+        _require(all(member.invitable for member in self._distinct(entry.indexes)), "invites a client who is out")
+        self.open_round, period.last_invited = entry, self.time
+
+    @_count.register
+    def _round_ended(self, entry: entries.RoundEnded) -> None:
+        invited, period = self.open_round, self.period
+        if invited is None or (invited.round, invited.attempt) != (entry.round, entry.attempt):
+            raise BrokenRuleError("ends a round that is not open")
+        answered = [*entry.delivered, *(index for group in entry.unpaid for index in group.indexes)]
+        _require(sorted(answered) == sorted(invited.indexes), "does not give each invitee one outcome")
+        _require(len(entry.pay) == len(entry.delivered), "does not give each update its pay")
+        holds = {index: hold for hold, indexes in entry.held.items() for index in indexes}
+        _require(holds.keys() <= set(entry.delivered), "holds pay for no work")
+        for index, pay in zip(entry.delivered, entry.pay, strict=True):
+            member = self.members[index]
+            if pay != member.next_instalment():
+                raise BrokenRuleError(f"pays {member.client!r} {pay}, but its terms give {member.next_instalment()}")
+            member.deliver(pay, holds.get(index))
+        if entry.verdicts:
+            self._verdicts(entry, entry.verdicts)
+        for group in entry.unpaid:
+            for index in group.indexes:
+                self.members[index].fail_to_deliver(rejected=group.outcome == "rejected")
+        period.committed += sum(entry.pay)
+        _require(not period.opened.capped or period.committed <= period.budget, "takes pay over the budget")
+        period.rounds.append(entry)
+        self.rounds_completed, self.open_round = entry.round, None
+
+    def _verdicts(self, entry: entries.RoundEnded, verdicts: entries.Verdicts) -> None:
+        faults = {index: reason for reason, indexes in verdicts.failed.items() for index in indexes}
+        abstained = set(verdicts.abstained)
+        _require(abstained.union(faults) <= set(entry.delivered), "judges an update that did not come")
+        _require(all(len(column) == len(entry.delivered) for column in verdicts.scores.values()), "lacks a score")
+        for index in entry.delivered:
+            outcome: Outcome = "failed" if index in faults else "abstained" if index in abstained else "passed"
+            self.members[index].note_verdict(entry.round, outcome, faults.get(index))
+
+    @_count.register
+    def _released(self, entry: entries.Released) -> None:
+        for member, amount in self._transfers(entry.indexes, entry.amounts):
+            keys = [key for key in member.holds if key[1] == entry.source and entry.period in (None, key[0])]
+            held = sum(member.holds[key] for key in keys)
+            _require(amount <= held, f"releases more than is held for {member.client!r}")
+            _require(not member.suspended, f"releases the pay of {member.client!r} without a ruling")
+            _require(amount == held, f"releases only a part of what is held for {member.client!r}")
+            for key in keys:
+                member.credit(member.holds.pop(key), key[0], None if entry.target == "earned" else entry.target)
+
+    @_count.register
+    def _suspended(self, entry: entries.Suspended) -> None:
+        (member,) = self._distinct([entry.index])
+        member.suspend(entry.reason)
+
+    @_count.register
+    def _spot_checked(self, entry: entries.SpotChecked) -> None:
+        for index, member in zip(entry.indexes, self._distinct(entry.indexes), strict=True):
+            member.check = index not in entry.mismatches
+            self.sampled.pop((index, self.period.number), None)
+
+    @_count.register
+    def _sampled(self, entry: entries.Sampled) -> None:
+        self._distinct([entry.index])
+        _require(1 <= entry.period <= self.period.number and entry.through <= self.rounds_completed, "names no work")
+        self.sampled[entry.index, entry.period] = entry.through
+
+    @_count.register
+    def _ruling(self, entry: entries.Ruling) -> None:
+        (member,) = self._distinct([entry.index])
+        held = member.held_in(entry.period)
+        _require(entry.amount == held, f"decides on {entry.amount}, but {held} is held")
+        member.rule(entry)
+        self.rulings.append(entry)
+        self.sampled.pop((entry.index, entry.period or 0), None)
+
+    @_count.register
+    def _payout(self, entry: entries.Payout) -> None:
+        _require(entry.payout == len(self.payouts) + 1 and not self.awaited_file, "is not the next payout")
+        for member, amount in self._transfers(entry.indexes, entry.amounts):
+            _require(amount <= member.due, f"pays {member.client!r} more than is due")
+            member.paid += amount
+        self.payouts.append(DatedPayout(entry, self.time))
+        self.awaited_file = entry.file
+
+    @_count.register
+    def _payout_file(self, entry: entries.PayoutRedirected | entries.PayoutWritten) -> None:
+        _require(self.awaited_file and entry.payout == len(self.payouts), "is for no open payout")
+        self.awaited_file = entry.file if isinstance(entry, entries.PayoutRedirected) else None
+
+    @_count.register
+    def _period_closed(self, entry: entries.PeriodClosed) -> None:
+        period = self.period
+        _require(period.signed and not period.closed, "closes no open period")
+        _require(
+            entry.stop_reason != "completed" or self.rounds_completed == period.last_round, "follows too few rounds"
+        )
+        judged = {scores.client for scores in entry.by_client} | entry.personal.keys()
+        _require(judged <= self.indexes.keys(), "has figures of an unknown client")
+        period.closed, self.open_round = entry, None
+
+    def _distinct(self, indexes: Sequence[int]) -> list[Member]:
+        _require(len(set(indexes)) == len(indexes), "names a client twice")
+        _require(not indexes or 0 <= min(indexes) <= max(indexes) < len(self.members), "names an unknown client")
+        return [self.members[index] for index in indexes]
+
+    def _transfers(self, indexes: Sequence[int], amounts: Sequence[int]) -> Iterator[tuple[Member, int]]:
+        _require(len(indexes) == len(amounts) and min(amounts, default=1) > 0, "lacks a positive amount for a client")
+        return zip(self._distinct(indexes), amounts, strict=True)

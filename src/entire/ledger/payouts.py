@@ -1,0 +1,113 @@
+"""Payouts: all that is due is recorded as paid in one entry, and then written as a list for finance."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import datetime
+from decimal import Decimal
+from pathlib import Path
+
+from entire.contracts.money import amount
+from entire.core.errors import InputError
+from entire.ledger import entries, migrations
+from entire.ledger.bookkeeper import Bookkeeper
+from entire.ledger.books import Books
+from entire.ledger.receipts import programme_id
+
+
+@dataclass(frozen=True, slots=True)
+class Payment:
+    """What one payee gets. On Flower, `payee` is its key's fingerprint, and `name` what the operator registered.
+
+    `paid_to_date` is the sum of the run's payments to it, with this one.
+    """
+
+    payee: str
+    name: str | None
+    amount: Decimal
+    id: str
+    paid_to_date: Decimal
+
+
+@dataclass(frozen=True)
+class Payout:
+    """The payments that were recorded together. `is_new` is false if an earlier call recorded them."""
+
+    number: int
+    time: datetime
+    total: Decimal
+    currency: str | None
+    payments: tuple[Payment, ...] = field(repr=False)
+    run_id: str
+    is_new: bool = False
+
+
+def recorded_payout(books: Books, number: int) -> Payout:
+    if not 1 <= number <= len(books.payouts):
+        made = f"They run from 1 to {len(books.payouts)}." if books.payouts else "None has been made."
+        raise InputError(f"There is no payout {number}. {made}")
+    return _payout(books, number)
+
+
+def record_payout(keeper: Bookkeeper, file: Path, before_paying: Callable[[], None]) -> Payout | None:
+    """All whole coins that are due, unless none is. `before_paying` may still refuse."""
+    with keeper.transaction() as books:
+        decimals = payable_decimals(books.opened.currency, books.opened.decimals)
+        coin = 10 ** (books.opened.decimals - decimals)
+        due = {index: member.due // coin * coin for index, member in enumerate(books.members) if member.due >= coin}
+        if not due:
+            return None
+        before_paying()
+        number = len(books.payouts) + 1
+        indexes, amounts = list(due), list(due.values())
+        keeper.post(entries.Payout(payout=number, indexes=indexes, amounts=amounts, file=str(file), decimals=decimals))
+    return _payout(books, number, is_new=True)
+
+
+def _payout(books: Books, number: int, *, is_new: bool = False) -> Payout:
+    dated, run = books.payouts[number - 1], _run_id(books)
+    entry, counts, totals = dated.entry, Counter[int](), Counter[int]()
+    for so_far in books.payouts[:number]:
+        counts.update(so_far.entry.indexes)
+        totals.update(dict(zip(so_far.entry.indexes, so_far.entry.amounts, strict=True)))
+    decimals = books.opened.decimals if entry.decimals is None else entry.decimals
+
+    def coins(units: int) -> Decimal:
+        return amount(units // 10 ** (books.opened.decimals - decimals), decimals)
+
+    def payment(index: int, units: int) -> Payment:
+        # The id leaves out all in which two copies of a run can differ: the amount, the date and the payout's number.
+        member = books.members[index]
+        name, own_id = member.payee.name if member.payee else None, _id("payment", run, counts[index], member.client)
+        return Payment(member.client, name, coins(units), own_id, coins(totals[index]))
+
+    payments = tuple(map(payment, entry.indexes, entry.amounts))
+    return Payout(number, dated.time, coins(sum(entry.amounts)), books.opened.currency, payments, run, is_new)
+
+
+def _run_id(books: Books) -> str:
+    return _id("run", *parts) if (parts := migrations.identity(books)) else programme_id(books)
+
+
+def _id(*parts: object) -> str:
+    """It fits the 35 characters of a bank transfer's reference."""
+    return hashlib.sha256("\n".join(map(str, parts)).encode(errors="backslashreplace")).hexdigest()[:32]
+
+
+def payable_decimals(currency: str | None, counted: int) -> int:
+    """Those of a currency that is given by its code, or its English sign or name. Never more than are `counted`.
+
+    Any other unit, such as points or a token, is paid as finely as it is counted.
+    """
+    if currency is None:
+        return counted
+    from babel import Locale, numbers  # Only a payout needs its tables.
+
+    english = Locale("en")
+    names = [*english.currencies.items(), *english.currency_symbols.items()]
+    codes = {name.casefold(): code for code, name in names} | {
+        code.casefold(): code for code in numbers.list_currencies()
+    }
+    code = codes.get(currency.strip().casefold())
+    return counted if code is None else min(counted, numbers.get_currency_precision(code))

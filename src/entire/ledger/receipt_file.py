@@ -1,0 +1,132 @@
+"""Receipts as lines of JSON. The `signature` covers every other field of its line."""
+
+import base64
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+from cryptography.hazmat.primitives.serialization import load_ssh_public_key
+from pydantic import BaseModel, ValidationError
+
+from entire.core.errors import InputError
+from entire.core.files import storage_errors
+from entire.ledger.keys import key_text
+
+MAX_BYTES, _TAIL_BYTES = 2**30, 2**16
+_PURPOSE = b"entire receipt 1\n"  # So that the signature is good for nothing else that the key signs.
+
+
+class ReceiptError(ValueError):
+    """A line is no receipt, or not the one that was signed."""
+
+
+class Signed(BaseModel):
+    """What a signed receipt vouches for: a client's account when the ledger ended at `head`.
+
+    Under `[privacy]` it lacks `entry` and `time`, which would tell of other clients' rounds.
+    """
+
+    programme: str
+    client: str
+    period: int
+    head: str
+    entry: int | None = None
+    time: str | None = None
+    terms: dict[str, Any] | None = None
+    earned: Decimal
+    held: Decimal
+    paid: Decimal
+    key: str
+
+    def contradicts(self, earlier: "Signed") -> bool:
+        """Whether no one ledger could have given both, in this order."""
+        if self.entry and earlier.entry and self.entry <= earlier.entry:
+            return self.head != earlier.head
+        return self.earned < earlier.earned or self.paid < earlier.paid or self.period < earlier.period
+
+    def precedes(self, other: "Signed") -> bool:
+        """Messages may overtake each other."""
+        return bool(self.time and other.time and self.time < other.time)
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """A line's fields, and what they vouch for. A line with nothing but an `event` vouches for nothing."""
+
+    fields: dict[str, Any]
+    signed: Signed | None
+
+
+def signed_line(fields: Mapping[str, Any], key: Ed25519PrivateKey) -> str:
+    fields = {**fields, "key": key_text(key.public_key())}
+    signature = base64.b64encode(key.sign(_canonical(fields))).decode()
+    return json.dumps({**fields, "signature": signature}, separators=(",", ":"))
+
+
+def read_line(line: str) -> Receipt:
+    try:
+        fields = json.loads(line, object_pairs_hook=_without_repeats)
+    except (ValueError, RecursionError):
+        fields = None
+    if not isinstance(fields, dict) or "event" not in fields:
+        raise ReceiptError("is no receipt")
+    if fields.keys() == {"event"}:
+        return Receipt(fields, None)
+    if "signature" not in fields:
+        raise ReceiptError("is unsigned, so it proves nothing")
+    try:
+        signature, key = base64.b64decode(fields.pop("signature")), load_ssh_public_key(fields["key"].encode())
+        if not isinstance(key, Ed25519PublicKey):
+            raise InvalidSignature
+        key.verify(signature, _canonical(fields))
+        return Receipt(fields, Signed.model_validate(fields))
+    except ValidationError:
+        raise ReceiptError("lacks a field of a signed receipt") from None
+    except (InvalidSignature, UnsupportedAlgorithm, KeyError, ValueError, TypeError, AttributeError):
+        raise ReceiptError("does not match its signature, so it was changed") from None
+
+
+def lines_of(path: Path) -> Iterator[tuple[int, str]]:
+    """With their numbers."""
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{path} is larger than the limit of 1 GiB for receipts.")
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        yield from ((number, line) for number, line in enumerate(file, 1) if line.strip())
+
+
+def last_signed(path: Path) -> Signed | None:
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - _TAIL_BYTES))
+        for line in reversed(file.read().decode(errors="replace").splitlines()):
+            with suppress(ReceiptError):
+                if signed := read_line(line).signed:
+                    return signed
+    return None
+
+
+def add_line(path: Path, line: str) -> None:
+    """A line that a crash cut short is not glued to it. A new file is its owner's alone."""
+    with storage_errors(path), open(path, "ab+", opener=partial(os.open, mode=0o600)) as file:
+        file.seek(max(0, file.tell() - 1))
+        file.write((b"" if file.read(1) in (b"", b"\n") else b"\n") + line.encode() + b"\n")
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _canonical(fields: Mapping[str, Any]) -> bytes:
+    return _PURPOSE + json.dumps(fields, sort_keys=True, separators=(",", ":")).encode()
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """A reader would see the first of two values, and the signature cover the last."""
+    if len(fields := dict(pairs)) < len(pairs):
+        raise ValueError
+    return fields

@@ -1,1 +1,0 @@
-"""What is put on offer: menus from and to files, and forecasts."""

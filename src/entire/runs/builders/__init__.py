@@ -1,0 +1,1 @@
+"""The job builders for simulations: from a configuration, and from Python."""

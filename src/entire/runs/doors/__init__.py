@@ -1,1 +1,0 @@
-"""The three ways into the one lifecycle: a configuration, Python and Flower."""

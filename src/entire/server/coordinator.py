@@ -1,0 +1,269 @@
+"""The round loop: invite, train, screen, aggregate, pay. It sees terms and updates, never a cost or any data."""
+
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from entire.config.resolved import ResolvedConfig
+from entire.core.arrays import Array
+from entire.core.randomness import Randomness
+from entire.core.weights import Assignment, Weights
+from entire.evaluation.metrics import finite
+from entire.ledger.bookkeeper import Bookkeeper
+from entire.ledger.books import Books
+from entire.ledger.entries import Invited, Refusal, RefusalReason, RoundEnded, StopReason
+from entire.ledger.paymaster import Failure, Paymaster, RoundRecord
+from entire.screening.samples import Reservoir, Sample
+from entire.screening.screen import Screen
+from entire.screening.update import Update
+from entire.server.draws import Draws, wait_for_turn
+from entire.server.fleet import Fleet, Invitation, Reply, Round
+from entire.server.global_model import GlobalModel
+from entire.server.learner import NOT_FINITE, Learner
+from entire.server.method import Method
+from entire.server.period_evaluation import PeriodEvaluator
+from entire.server.selection import PREFIX, Selection
+
+_SILENT = Failure("missed", "no reply in time")
+# A model has diverged when this many clients, over this many rounds, return nothing but NaN.
+_CLIENTS, _ROUNDS = 10, 3
+
+
+@dataclass(frozen=True)
+class UpdateChecks:
+    """How updates are checked for real work: a screen, and a sample of them kept for spot checks."""
+
+    screen: Screen | None = None
+    reservoir: Reservoir | None = None
+
+
+@dataclass
+class _Ahead:
+    """The next round as it looks before this one is committed. The fleet may have begun on it."""
+
+    drawn: list[int]
+    likely: Invited
+    replies: Iterator[Reply] | None = None
+
+
+class Coordinator:
+    """Runs the rounds that the open period still lacks. All that it holds is rebuilt from the ledger.
+
+    `secret` decides the draws that nobody may foresee.
+    """
+
+    def __init__(
+        self,
+        config: ResolvedConfig,
+        keeper: Bookkeeper,
+        fleet: Fleet,
+        learner: Learner,
+        checks: UpdateChecks,
+        secret: Randomness,
+    ) -> None:
+        self._screen, self._reservoir = checks.screen, checks.reservoir
+        self._config, self._training, self._local = config, config.training, config.training.local
+        self._keeper, self._books, self._fleet = keeper, keeper.books, fleet
+        self._evaluator = PeriodEvaluator(learner, fleet, config, keeper.books)
+        self._method = method = Method.of(config, keeper.books.period.opened.noise)
+        self._draws = Draws(config, method.privacy, keeper.books, secret)
+        self._paymaster = Paymaster(
+            keeper, config.screening, charges_invitations=not method.privacy.may_react_to_replies
+        )
+
+        levels, rewards, examples = signed_columns(keeper.books)
+        method.schedule.start(levels, rewards)
+        self.model = GlobalModel(method, config.training, learner, examples, keeper.ledger.state)
+        self._signed = int(np.count_nonzero(levels))
+        self._selection, self._forfeits_seen = Selection(config, keeper.ledger.state), 0
+        self._ahead: _Ahead | None = None
+
+    def run(self, on_round: Callable[[RoundEnded], None] = lambda _: None) -> StopReason:
+        """`on_round` is called after each commit."""
+        books, period = self._books, self._books.period
+        self._clock = time.perf_counter()
+        if not (period.stop_reason or period.stop_asked):
+            self._fleet.confirm({member.client: member.terms for member in books.members if not member.left})
+        while not period.stop_reason and books.rounds_completed < period.last_round:
+            self._clock += wait_for_turn(self._keeper, self._config.federation.round_every)
+            drawn = self._ahead.drawn if self._ahead else self._draw(books.rounds_completed + 1)
+            record = self._paymaster.open_round(drawn)
+            if not isinstance(record, RoundRecord):
+                return record
+            self._train(record)
+            try:
+                if not record.stop_reason and record.invited.round < period.last_round:
+                    self._look_ahead(record.invited.round + 1)
+            finally:  # The work is done, whatever becomes of the next round.
+                self._commit(record)
+            on_round(period.rounds[-1])
+        return period.stop_reason or "completed"
+
+    def _draw(self, round_number: int) -> list[int]:
+        return list(self._method.invite(self._draws.invitations(self.model.weights), round_number).tolist())
+
+    def _look_ahead(self, round_number: int) -> None:
+        """So that simulated clients need not wait for the commit."""
+        drawn = self._draw(round_number)
+        likely = Invited(round=round_number, attempt=1, indexes=self._paymaster.invitable(drawn))
+        self._ahead = _Ahead(drawn, likely, self._fleet.train_ahead(self._round(likely), self._invitations(likely)))
+
+    def _replies(self, invited: Invited) -> Iterator[Reply]:
+        ahead, self._ahead = self._ahead, None
+        if ahead and ahead.replies and ahead.likely == invited:
+            return ahead.replies
+        return self._fleet.train(self._round(invited), self._invitations(invited))
+
+    def _round(self, invited: Invited) -> Round:
+        clients = [self._books.members[index].client for index in invited.indexes]
+        deadline = self._config.federation.round_seconds
+        return Round(invited.round, invited.attempt, clients, self.model.weights, self._local, deadline)
+
+    def _train(self, record: RoundRecord) -> None:
+        invited = record.invited
+        chances = {index: self._chance(index) for index in invited.indexes}
+        updates = self._well_formed(self._replies(invited), record, chances)
+        for update, scale in self._screened(updates, record):
+            self.model.add(update.client, update.content, chances[update.client], update.correction, scale)
+        for index in chances.keys() - record.delivered:
+            record.failures.setdefault(index, _SILENT)
+
+        draws, is_sound = self._draws, partial(self._measure, record=record)
+        advanced = self.model.advance(invited.round, draws.noise, is_sound, by_step=draws.are_keyed)
+        reacts = self._method.privacy.may_react_to_replies
+        if not advanced or (reacts and nothing_but_nan(record, self._books.period.rounds, self._signed)):
+            record.stop_reason = "diverged"
+        elif self._training.selects and self._is_due(invited.round):
+            self._select(self._evaluator.validate(self.model.released), record)
+
+    def _select(self, metrics: Mapping[str, float], record: RoundRecord) -> None:
+        number = record.invited.round
+        record.metrics = {PREFIX + name: value for name, value in finite(metrics).items()} | record.metrics
+        if self._selection.consider(number, self.model.released, metrics) and number < self._books.period.last_round:
+            record.stop_reason = "converged"
+
+    def _is_due(self, round_number: int) -> bool:
+        in_period = round_number - self._books.period.rounds_before
+        return not in_period % self._training.evaluate_every or round_number == self._books.period.last_round
+
+    def _commit(self, record: RoundRecord) -> None:
+        with self._keeper.transaction() as books:
+            before, self._clock = self._clock, time.perf_counter()
+            record.seconds = self._clock - before
+            suspended = self._paymaster.end_round(record)
+            for index in sorted(record.failures):
+                if books.members[index].misses_in_a_row == self._training.forget_after:
+                    self._forget(index)
+            # A forfeit comes from another process, and suspends too.
+            ruled = [index for index in books.forfeits[self._forfeits_seen :] if books.members[index].suspended]
+            self._forfeits_seen = len(books.forfeits)
+            for index in [*suspended, *ruled]:
+                self._forget(index)
+        if suspended:
+            self._fleet.notify("suspended", [books.members[index].client for index in suspended])
+        # With time to spare, a receipt need not wait for the next invitation. Its timing would tell the cohort's size.
+        if self._config.federation.round_every and self._method.privacy.may_react_to_replies:
+            self._fleet.notify("committed", [books.members[index].client for index in sorted(record.delivered)])
+
+    def _forget(self, index: int) -> None:
+        self.model.forget(index)
+        if self._ahead:
+            self._ahead.replies = None  # Their corrections are out of date.
+
+    def _chance(self, index: int) -> float:
+        """That this invitee's update is here. The floor bounds the weight of a client that returns."""
+        member = self._books.members[index]
+        availability = (member.delivered + 1) / (member.invited + 1)
+        return member.terms.participation * max(availability, self._training.availability_floor)
+
+    def _invitations(self, invited: Invited) -> Iterator[Invitation]:
+        """Made one at a time, since each may carry a correction as large as the model."""
+        for index in invited.indexes:
+            member = self._books.members[index]
+            assignment = Assignment(self._draws.local_seed(invited.round, index), self.model.correction(index))
+            digest = self._commitment(member.client) if self._config.screening.spot_checks else None
+            yield Invitation(member.client, assignment, (digest, member.examples) if digest else None)
+
+    def _commitment(self, client: str) -> str | None:
+        signed = self._books.period.signed
+        return signed.commitments.get(client) if signed else None
+
+    def _well_formed(
+        self, replies: Iterable[Reply], record: RoundRecord, chances: Mapping[int, float]
+    ) -> Iterator[Update]:
+        for reply in replies:
+            index = self._books.indexes.get(reply.client, -1)
+            if reason := _refusal(reply, record, index, chances):
+                record.refusals.append(Refusal(client=reply.client, reason=reason))
+            elif isinstance(reply.content, Failure):
+                record.failures[index] = reply.content
+            elif flaw := self.model.flaw(reply.content):
+                record.failures[index] = Failure("rejected", flaw)
+            else:
+                yield self._delivered(index, reply.content, record)
+
+    def _delivered(self, index: int, content: Weights, record: RoundRecord) -> Update:
+        member, correction = self._books.members[index], self.model.correction(index)
+        record.delivered.add(index)
+        if self._reservoir:
+            assignment = Assignment(self._draws.local_seed(record.invited.round, index), correction)
+            sample = Sample(record.invited.round, self.model.weights, assignment, content)
+            self._reservoir.consider(index, len(member.rulings), sample)
+        travel = self._local.rate(member.examples) * self._local.steps(member.examples)
+        return Update(index, content, correction, member.examples, travel, self._commitment(member.client))
+
+    def _screened(self, updates: Iterable[Update], record: RoundRecord) -> Iterator[tuple[Update, float]]:
+        """Those that enter the model, each with its scale."""
+        if self._screen is None:
+            yield from ((update, 1.0) for update in updates)
+            return
+        for update, verdict in self._screen.review(self.model.weights, updates):
+            record.verdicts[update.client] = verdict
+            if not verdict.failed:
+                yield update, verdict.scale
+
+    def _measure(self, weights: Weights, record: RoundRecord) -> bool:
+        """Evaluate if it is due, and say whether the model still gives a finite loss."""
+        if not self._is_due(record.invited.round):
+            return True
+        metrics = self._evaluator.measure(weights)
+        record.metrics = finite(metrics)
+        return math.isfinite(metrics.get("loss", 0))
+
+
+def signed_columns(books: Books) -> Array:
+    """Each client's level, reward and examples in the latest period, which are 0 if it has left."""
+    rows = [
+        (0, 0, 0) if member.left else (member.terms.participation, member.terms.reward, member.examples)
+        for member in books.members
+    ]
+    return np.array(rows, dtype=float).T.copy()
+
+
+def _refusal(reply: Reply, record: RoundRecord, index: int, chances: Mapping[int, float]) -> RefusalReason | None:
+    invited = record.invited
+    if reply.round < invited.round:
+        return "late"
+    if reply.round > invited.round or reply.attempt > invited.attempt or index not in chances:
+        return "uninvited"
+    if reply.attempt < invited.attempt:
+        return "void"
+    return "duplicate" if index in record.delivered or index in record.failures else None
+
+
+def nothing_but_nan(record: RoundRecord, earlier: Sequence[RoundEnded], clients: int) -> bool:
+    """Finite weights can be so large that no client can train them. One faulty client is not that."""
+    failed = {index for index, failure in record.failures.items() if failure.reason == NOT_FINITE}
+    if record.delivered or not failed:
+        return False
+    rounds = 1
+    for ended in reversed(earlier):
+        if ended.delivered or (rounds >= _ROUNDS and len(failed) >= _CLIENTS):
+            break
+        then = {index for group in ended.unpaid if group.reason == NOT_FINITE for index in group.indexes}
+        failed, rounds = failed | then, rounds + bool(then)
+    return rounds >= _ROUNDS and len(failed) >= min(_CLIENTS, clients)

@@ -1,0 +1,169 @@
+"""The global model, and how one round's updates change it."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+
+import numpy as np
+
+from entire.config.resolved import ResolvedTraining
+from entire.core.arrays import Array
+from entire.core.randomness import Randomness
+from entire.core.state import Scope, State
+from entire.core.weights import Weights
+from entire.server.learner import NOT_FINITE, WRONG_FORM, Learner
+from entire.server.method import Method
+from entire.server.optimisers.base import like_parameters, parameter_change
+from entire.server.optimisers.shrinkage.fit import FittedUpdate
+from entire.server.optimisers.shrinkage.optimiser import Shrinkage
+from entire.server.privacy.policy import keyed
+
+RESTARTED = "restarted"  # The round after which the optimiser's state was dropped, if it ever was.
+
+
+def initial_state(weights: Weights) -> dict[str, Array]:
+    buffers = {f"model/buffers/{name}": buffer for name, buffer in weights.buffers.items()}
+    return {"model/parameters": weights.parameters, **buffers}
+
+
+def released_weights(state: State, buffer_names: Iterable[str]) -> Weights:
+    """The model that is evaluated and saved: the running average, if the run keeps one."""
+    buffers = {name: np.asarray(state.get(f"model/buffers/{name}")) for name in buffer_names}
+    average = state.get("model/average")
+    return Weights(np.asarray(state.get("model/parameters") if average is None else average), buffers)
+
+
+class GlobalModel:
+    """The server's model. `weights` is what clients train from, and `released` what is evaluated and saved."""
+
+    def __init__(
+        self, method: Method, training: ResolvedTraining, learner: Learner, examples: Array, state: State
+    ) -> None:
+        self._method, self._training, self._learner, self._state = method, training, learner, state
+        self.released = released_weights(state, learner.layout.buffers)
+        self.weights = Weights(np.asarray(state.get("model/parameters")), self.released.buffers)
+        self._fractions = method.privacy.fractions(examples)
+        self._examples = float(examples.sum())
+        self._norm_bound = method.privacy.norm_bound(training)
+        self._restarted = int(restarted) if (restarted := state.get(RESTARTED)) is not None else 0
+        self._buffers = _BufferMean(self.weights.buffers)
+        self._zeros = learner.zero_update(self.weights)
+        self._zeros.flags.writeable = False
+        method.aggregator.start(self._fractions, self._zeros, Scope(state, "memory"))
+        method.optimiser.start(learner.layout.shapes, Scope(state, "optimiser"))
+
+    def correction(self, index: int) -> Array | None:
+        correction = self._method.aggregator.correction(index)
+        return None if correction is None else like_parameters("aggregator", correction, self._zeros)
+
+    def forget(self, index: int) -> None:
+        self._method.aggregator.forget(index)
+
+    def reweigh(self) -> None:
+        self._method.aggregator.reweigh()
+
+    def flaw(self, update: Weights) -> str | None:
+        """Why an update must be rejected, if it must."""
+        own = self.weights
+        if update.buffers.keys() != own.buffers.keys() or not _same_form(update.parameters, self._zeros):
+            return WRONG_FORM
+        if not np.isfinite(update.parameters).all():
+            return NOT_FINITE
+        for name, buffer in update.buffers.items():
+            if not _same_form(buffer, own.buffers[name]):
+                return WRONG_FORM
+            if not (np.isfinite(buffer) | (buffer == own.buffers[name])).all():  # Masks may hold -inf.
+                return NOT_FINITE
+        return self._learner.flaw(update, own)
+
+    def add(self, index: int, update: Weights, chance: float, correction: Array | None, scale: float = 1) -> None:
+        """Take in a flawless update, less the `correction` that the client was sent, and times `scale`."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            # Always a new array: a fleet reuses its memory, and an aggregator may keep what it gets.
+            change = update.parameters.copy() if correction is None else update.parameters - correction
+            if scale != 1:
+                change *= scale
+            if self._norm_bound is not None:
+                change = _clipped(change, self._norm_bound)
+            self._method.aggregator.add(index, change, chance)
+        if isinstance(update, FittedUpdate) and update.fit and isinstance(self._method.optimiser, Shrinkage):
+            self._method.optimiser.fits.add(update.fit, float(self._fractions[index]), chance)
+        if self._method.privacy.averages_buffers:
+            self._buffers.add(update.buffers, float(self._fractions[index]))
+
+    def advance(
+        self, round_number: int, draws: Randomness, is_sound: Callable[[Weights], bool], *, by_step: bool = False
+    ) -> bool:
+        """Apply the round's step, unless the result is not finite or not sound. Say which.
+
+        With `by_step`, no other step or model ever gets the same noise, which their difference would cancel.
+        """
+        method, decay = self._method, self._training.model_average
+        in_period = round_number - self._training.rounds_before
+        with np.errstate(over="ignore", invalid="ignore"):
+            step = like_parameters("aggregator", method.aggregator.finish(), self._zeros)
+            if by_step:
+                draws = keyed(draws, self.weights.parameters.tobytes() + step.tobytes())
+            step = method.privacy.noised(step, draws, round_number)
+            if not np.isfinite(step).all():
+                return False
+            parameters = self._learner.combine(self.weights.parameters, step, partial(self._descend, round_number))
+            released = weights = Weights(parameters, self._buffers.finish())
+            if decay:
+                newest, before = max(1 - decay, 1 / in_period), self.released.parameters
+                released = Weights(before + newest * (weights.parameters - before), weights.buffers)
+        if not np.isfinite(released.parameters).all() or not is_sound(released):
+            return False
+        self._state["model/parameters"] = weights.parameters
+        for name, buffer in weights.buffers.items():
+            if not np.array_equal(buffer, self.weights.buffers[name]):
+                self._state[f"model/buffers/{name}"] = buffer
+        if decay:
+            self._state["model/average"] = released.parameters
+        self.weights, self.released = weights, released
+        return True
+
+    def _descend(self, round_number: int, step: Array) -> Array:
+        optimiser, training, count = self._method.optimiser, self._training, round_number - self._restarted
+        if isinstance(optimiser, Shrinkage):
+            descent = step.astype(np.float64) / training.travel
+            step = optimiser.with_prior(descent, self.weights.parameters, self._examples, count)
+        return parameter_change(optimiser, training, step, count, round_number - training.rounds_before)
+
+
+def _same_form(array: Array, like: Array) -> bool:
+    return isinstance(array, np.ndarray) and array.shape == like.shape and array.dtype == like.dtype
+
+
+def _clipped(change: Array, bound: float) -> Array:
+    wide = change.astype(np.float64)  # Squares of a faulty client's values overflow in 32 bits.
+    norm = math.sqrt(wide @ wide)
+    return change if norm <= bound else (wide * (bound / norm)).astype(change.dtype)
+
+
+class _BufferMean:
+    """The mean of a round's buffers. They skip 1/π and the optimiser, which could make a variance negative.
+
+    Floats take the plain weighted mean. Integers, such as counters, take the largest value.
+    """
+
+    def __init__(self, buffers: Mapping[str, Array]) -> None:
+        self._current = buffers
+        self._totals: dict[str, Array] = {}
+        self._weight = 0.0
+
+    def add(self, buffers: Mapping[str, Array], weight: float) -> None:
+        self._weight += weight
+        for name, buffer in buffers.items():
+            if buffer.dtype.kind == "f":
+                self._totals[name] = self._totals.get(name, 0) + weight * buffer.astype(np.float64)
+            else:
+                self._totals[name] = np.maximum(self._totals.get(name, buffer), buffer)
+
+    def finish(self) -> Mapping[str, Array]:
+        self._current = dict(self._current)
+        for name, total in self._totals.items():
+            mean = total / self._weight if total.dtype.kind == "f" else total
+            self._current[name] = np.asarray(mean, self._current[name].dtype)
+        self._totals, self._weight = {}, 0.0
+        return self._current

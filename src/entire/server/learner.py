@@ -1,0 +1,151 @@
+"""The seam between a programme and its kind of model. All that concerns money is written above it, once."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+
+from entire.config.resolved import LocalTraining, ResolvedConfig
+from entire.config.schema import Config
+from entire.core.arrays import Array
+from entire.core.errors import InputError
+from entire.core.randomness import Randomness
+from entire.core.state import State
+from entire.core.weights import Assignment, Layout, Weights, split
+from entire.evaluation.assessment import Assessment, Request
+from entire.evaluation.predictions import EvaluationResult, Intercepts
+from entire.ledger.entries import TensorForm
+from entire.ledger.state import StoredState
+from entire.screening.screen import Screen
+
+NOT_FINITE = "values that are not finite"
+WRONG_FORM = "wrong names, shapes or types"
+
+
+@dataclass(frozen=True)
+class Turn:
+    """One update to make: the number of the client's data set, and what to do with it."""
+
+    dataset: int
+    assignment: Assignment
+
+
+@dataclass(frozen=True)
+class ModelFacts:
+    """What a recipe knows of the model. With `own_loop`, clients' work takes no correction.
+
+    A model is `tabular` if it is built in and for a table. An `adapter` is a small part of a frozen model.
+    `learnt_norms` names the BatchNorm layers that have statistics.
+    """
+
+    update_bytes: int
+    own_loop: bool = True
+    tabular: bool = False
+    class_counts: Sequence[int] | None = None
+    adapter: bool = False
+    learnt_norms: Sequence[str] = ()
+    screen_bytes: int = 0  # For each client.
+    has_reference: bool = False
+
+
+class Learner(ABC):
+    """A kind of model: it does a client's work, validates and combines replies, and evaluates, saves and loads.
+
+    An update is a flat array. The server weighs, clips, sums and noises those itself, so that the step is unbiased
+    and private for every learner. `combine` says what the sum means for the model.
+    """
+
+    #: The names and shapes of the model's arrays.
+    layout: Layout
+    #: How many of the test examples are named clients' rows.
+    clients_test_examples = 0
+    #: What does the arithmetic, in words. A run that goes on with another warns that it rounds differently.
+    arithmetic = ""
+    #: Whether `work_all` begins at once, goes on beside its caller, and leaves no trace if it is dropped.
+    works_ahead = False
+
+    @abstractmethod
+    def first_weights(self, config: ResolvedConfig) -> Weights:
+        """The model that a run starts from."""
+
+    @abstractmethod
+    def work(self, weights: Weights, local: LocalTraining, turn: Turn) -> Weights:
+        """A client's update."""
+
+    def zero_update(self, weights: Weights) -> Array:
+        """It has the shape and the type of every update."""
+        return np.zeros_like(weights.parameters)
+
+    def flaw(self, update: Weights, weights: Weights) -> str | None:
+        """Why a finite update of the right form must be rejected, if it must."""
+        return None
+
+    def combine(self, parameters: Array, step: Array, descend: Callable[[Array], Array]) -> Array:
+        """The new parameters. `step` estimates the mean of all clients' updates; `descend` is the server optimiser."""
+        return np.asarray(parameters + descend(step))
+
+    @abstractmethod
+    def evaluate(self, weights: Weights) -> Mapping[str, float]:
+        """The `loss` and any other cheap figures on the test set. Nothing if there is none."""
+
+    def save(self, weights: Weights, state: StoredState) -> bytes:
+        """The model's file."""
+        return safetensors.numpy.save(split(weights.parameters, self.layout.shapes) | dict(weights.buffers))
+
+    def constants(self, out: Path) -> dict[str, Array]:
+        """What a new run stores of the model besides its weights, for `load` to find."""
+        return {}
+
+    def load(self, state: StoredState, out: Path) -> None:  # noqa: B027
+        """Called before a stored model is worked on."""
+
+    def tensors(self) -> dict[str, TensorForm]:
+        """A run goes on only with a learner that has the same."""
+        return {name: TensorForm(shape=list(shape), trained=True) for name, shape in self.layout.shapes.items()}
+
+    # The rest is optional: trials before sign-up, speed, screening, and finer evaluation.
+
+    def check(self, config: Config) -> list[str]:
+        """Refuse, before anyone signs, a job that cannot be trained. Returns warnings."""
+        if config.training.selects or config.training.personalise or config.data.class_weights:
+            raise InputError("This learner takes none of patience, select_by, personalise and class_weights.")
+        return []
+
+    def facts(self) -> ModelFacts:
+        return ModelFacts(8 * sum(map(math.prod, self.layout.shapes.values())))
+
+    def working(self) -> AbstractContextManager[object]:
+        """It is entered for a simulation's rounds."""
+        return nullcontext()
+
+    def work_all(self, weights: Weights, local: LocalTraining, turns: Iterable[Turn], count: int) -> Iterator[Weights]:
+        """The updates of `count` turns, in order. Each is valid until the next is asked for."""
+        return (self.work(weights, local, turn) for turn in turns)
+
+    def screen(self, config: Config, state: State, secret: Randomness) -> Screen | None:
+        return None
+
+    def unchecked(self, config: Config) -> list[str]:
+        """What the screen will not see, in sentences."""
+        return ["This learner has no screen, so any well-formed update is used."]
+
+    def examine(self, weights: Weights, parts: Intercepts | None = None) -> EvaluationResult | None:
+        """On the test set, with each client's personal part if `parts` are given."""
+        return EvaluationResult(dict(metrics), 0) if (metrics := self.evaluate(weights)) else None
+
+    def validate(self, weights: Weights, parts: Intercepts, config: ResolvedConfig) -> Mapping[str, float]:
+        """The figures by which a model is selected."""
+        return {}
+
+    def assess(self, dataset: int, weights: Weights, request: Request) -> Assessment | None:
+        """A simulated client's findings on its own held-out examples."""
+        return None
+
+    def shifted(self, weights: Weights, shift: Array) -> Weights | None:
+        """With `shift` added to the outputs, if the model can take that in."""
+        return None

@@ -1,0 +1,1 @@
+"""The server optimiser for tables, with its prior."""

@@ -1,0 +1,140 @@
+"""Evaluate a period's model: on the server's examples during the rounds, and at the clients too at its close."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+import numpy as np
+
+from entire.config.resolved import ResolvedConfig
+from entire.core.state import State
+from entire.core.weights import Weights
+from entire.evaluation.assessment import Assessment, Request
+from entire.evaluation.client_scores import client_scores, tally_metrics
+from entire.evaluation.diagnostics import diagnostics_of
+from entire.evaluation.metrics import Units, finite
+from entire.evaluation.predictions import Intercepts
+from entire.evaluation.tally import Tally, merged
+from entire.ledger.books import Books
+from entire.ledger.entries import PeriodClosed, StopReason
+from entire.server.fleet import Fleet
+from entire.server.learner import Learner
+from entire.server.privacy.policy import privacy_policy
+from entire.server.recipes import training_alone
+from entire.server.selection import best_round, kept_weights
+from entire.torch.personal import common_intercept
+
+# Of a larger federation, only the largest clients train a model of their own, which bounds a simulation's cost.
+MOST_ALONE = 200
+PERSONAL = "personal_"  # Before the name of a metric for which each row has its own client's part.
+
+
+class PeriodEvaluator:
+    """Works out every figure on a period's model. It asks the clients only if the privacy policy allows that."""
+
+    def __init__(self, learner: Learner, fleet: Fleet, config: ResolvedConfig, books: Books) -> None:
+        self._learner, self._fleet, self._config, self._books = learner, fleet, config, books
+        self._floor, self._units = config.data.min_count, Units.of(books.opened.encoding)
+
+    def measure(self, weights: Weights) -> Mapping[str, float]:
+        """Real clients are not asked for their intercepts in every round."""
+        return self._learner.evaluate(weights if self._books.is_real else self._centred(weights)[0])
+
+    def validate(self, weights: Weights) -> Mapping[str, float]:
+        weights, intercepts = (weights, {}) if self._books.is_real else self._centred(weights)
+        return self._learner.validate(weights, intercepts, self._config)
+
+    def closing(self, state: State, stop_reason: StopReason) -> tuple[PeriodClosed, Weights]:
+        """With the model that is to be saved, which its figures are of."""
+        learner, books, units = self._learner, self._books, self._units
+        weights, last_known = self._centred(kept_weights(state, learner.layout.buffers))
+        assessments = self._ask(weights, self._final_requests())
+        parts = {**last_known, **self._intercepts(assessments)}
+        tallies, personal = _of_the_usual_task(assessments), dict[str, float]()
+        if tested := learner.examine(weights):
+            tally = tested.tally(self._floor if learner.clients_test_examples else 1)
+            metrics = tested.metrics(units)
+            if parts and learner.clients_test_examples and (with_parts := learner.examine(weights, parts)):
+                personal = with_parts.metrics(units)
+        else:
+            bare = [assessments[client].bare or own for client, own in tallies.items()]
+            tally = merged(bare) if bare else None
+            metrics = tally_metrics(tally, units) if tally else {}
+            if parts and tallies:
+                personal = tally_metrics(merged(list(tallies.values())), units)
+        clients_own = learner.clients_test_examples and not privacy_policy(self._config).hears_assessments
+        return PeriodClosed(
+            stop_reason=stop_reason,
+            metrics=finite(metrics | {PERSONAL + name: value for name, value in personal.items()}),
+            measured_at_clients=tested is None and bool(tallies),
+            best_round=best_round(state),
+            diagnostics=diagnostics_of(tally, units) if tally and not clients_own else None,
+            by_client=[
+                client_scores(books.members[books.indexes[client]], assessments[client], units)
+                for client in self._listed(tallies)
+            ],
+            personal={client: parts[client].tolist() for client in sorted(parts)},
+        ), weights
+
+    def _listed(self, tallies: Mapping[str, Tally]) -> list[str]:
+        """The overall figures less those of the listed clients must not be the figures of a few rows."""
+        unlisted = self._learner.clients_test_examples - sum(tally.examples for tally in tallies.values())
+        smallest = min(tallies, key=lambda client: tallies[client].examples, default=None)
+        return [client for client in tallies if client != smallest or not 0 < unlisted < self._floor]
+
+    def _centred(self, weights: Weights) -> tuple[Weights, Intercepts]:
+        """The model with what the clients' intercepts have in common, and the rest of each.
+
+        Clients train with their intercepts, so little pulls the model's own bias into place.
+        """
+        if not (intercepts := self._intercepts_at(weights)):
+            return weights, {}
+        common = common_intercept(intercepts.values())
+        if (centred := self._learner.shifted(weights, common)) is None:
+            return weights, intercepts
+        return centred, {client: own - common for client, own in intercepts.items()}
+
+    def _intercepts_at(self, weights: Weights) -> Intercepts:
+        if not self._config.training.personalise:
+            return {}
+        request = Request(local=self._config.training.local, min_count=self._floor, evaluate=False)
+        return self._intercepts(self._ask(weights, dict.fromkeys(self._clients(), request)), slopes=False)
+
+    def _intercepts(self, assessments: Mapping[str, Assessment], *, slopes: bool = True) -> Intercepts:
+        """A model's last parameter has a row for each output. Failing that, the usual length is the right one."""
+        if not self._config.training.personalise:
+            return {}
+        parts = {client: one.intercept for client, one in assessments.items() if one.intercept}
+        lengths, shapes = Counter(map(len, parts.values())), list(self._learner.layout.shapes.values())
+        outputs = shapes[-1][:1]
+        if self._config.training.local.reports_fit:  # The model is a dense one, so both lengths are known.
+            right = {outputs[0], outputs[0] * (1 + slopes * shapes[0][1])}
+        else:
+            right = {max(lengths, key=lambda length: (lengths[length], (length,) == outputs), default=0)}
+        return {client: np.array(part, np.float32) for client, part in parts.items() if len(part) in right}
+
+    def _clients(self) -> list[str]:
+        """The largest first."""
+        members = sorted(self._books.members, key=lambda member: -member.examples)
+        return [member.client for member in members if member.status == "active"]
+
+    def _final_requests(self) -> dict[str, Request]:
+        clients, local, signed = self._clients(), self._config.training.local, self._books.period.signed
+        assert signed is not None
+        plain = Request(local=local, min_count=self._floor)
+        with_own = plain.model_copy(update={"alone": training_alone(self._config, signed)})
+        return dict.fromkeys(clients, plain) | dict.fromkeys(clients[:MOST_ALONE], with_own)
+
+    def _ask(self, weights: Weights, requests: Mapping[str, Request]) -> dict[str, Assessment]:
+        """In the order of the names, whoever answered first."""
+        if not privacy_policy(self._config).hears_assessments:
+            return {}
+        answers = self._fleet.assess(weights, requests)
+        return {client: answers[client] for client in sorted(answers.keys() & requests.keys())}
+
+
+def _of_the_usual_task(assessments: Mapping[str, Assessment]) -> dict[str, Tally]:
+    """A client that counted other classes than most did has not evaluated this model."""
+    tallies = {client: assessment.shared for client, assessment in assessments.items() if assessment.shared}
+    tasks = Counter(tally.task for tally in tallies.values())
+    usual = max(tasks, key=tasks.__getitem__, default=None)
+    return {client: tally for client, tally in tallies.items() if tally.task == usual}

@@ -1,0 +1,1 @@
+"""Differential privacy: what a run does differently under `[privacy]`, and the accounting."""

@@ -1,0 +1,1 @@
+"""Simulated clients, with their costs, dropouts and cheats."""

@@ -1,0 +1,79 @@
+"""Make the updates of the simulated clients that cheat."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from entire.core.arrays import Array
+from entire.core.randomness import Randomness
+from entire.core.state import Scope, State
+from entire.core.weights import Weights
+from entire.data.examples import AnyDataset, packed
+from entire.server.fleet import Round
+from entire.server.learner import Turn
+from entire.simulation.cheats import CheatContext, cheats_by_kind
+from entire.torch.trainer import Trainer
+
+
+@dataclass(frozen=True)
+class Cast:
+    """Who cheats in which way, by the clients' places, and in what share of their rounds."""
+
+    kinds: Mapping[int, str]
+    faked_share: float
+    randomness: Randomness
+
+
+class Cheaters:
+    """The cheats among the clients. They share what they overhear, and remember it in the run's `state`."""
+
+    state: State
+
+    def __init__(
+        self,
+        cast: Cast,
+        datasets: Sequence[AnyDataset],
+        batch_size: int,
+        make_trainer: Callable[[Sequence[AnyDataset]], Trainer],
+    ) -> None:
+        by_kind, self._cast = cheats_by_kind(datasets), cast
+        self._cheats = {place: by_kind[kind] for place, kind in cast.kinds.items()}
+        self._substitutes = {place: number for number, place in enumerate(self._cheats)}
+        substitutes = [
+            cheat.substitute(datasets[place], batch_size, self._rng("substitute", place))
+            for place, cheat in self._cheats.items()
+        ]
+        self._trainer = make_trainer(packed(substitutes))
+
+    def fakes(self, place: int, round_number: int) -> bool:
+        cast = self._cast
+        return place in self._cheats and cast.randomness.uniform(1, "faking", place, round_number)[0] < cast.faked_share
+
+    def forge(self, current: Round, turns: Iterable[Turn], overheard: Array | None) -> Iterator[Weights]:
+        """Call it in every round, with the last honest change that was made in it."""
+        model, zeros = current.weights.parameters, np.zeros_like(current.weights.parameters)
+        before, earlier = self.state.get("model"), self.state.get("overheard")
+        self.state["model"] = model
+        if overheard is not None:
+            self.state["overheard"] = overheard
+        heard = next(change for change in (overheard, earlier, zeros) if change is not None)
+        for turn in turns:
+            yield self._forged(current, turn, zeros if before is None else model - before, heard)
+
+    def _forged(self, current: Round, turn: Turn, last_step: Array, overheard: Array) -> Weights:
+        place, sent, buffers = turn.dataset, turn.assignment.correction, dict(current.weights.buffers)
+        correction = np.zeros_like(last_step) if sent is None else sent
+
+        def train() -> Array:
+            own = Turn(self._substitutes[place], turn.assignment)
+            (update,) = self._trainer.train(current.weights, current.local, [own])
+            buffers.update(update.buffers)
+            return np.asarray(update.parameters - correction)
+
+        memory, rng = Scope(self.state, str(place)), self._rng("fake", place, current.number)
+        change = self._cheats[place].fake(CheatContext(train, last_step, overheard, correction, memory, rng))
+        return Weights((change + correction).astype(last_step.dtype), buffers)
+
+    def _rng(self, *purpose: str | int) -> np.random.Generator:
+        return np.random.default_rng(self._cast.randomness.seed(*purpose))

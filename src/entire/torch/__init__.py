@@ -1,0 +1,1 @@
+"""The PyTorch learner: local training, evaluation and saving for any `nn.Module`."""

@@ -1,0 +1,1 @@
+"""The compiled training path, and the choice of a path."""

@@ -1,0 +1,186 @@
+"""The PyTorch learner: any `nn.Module`, trained by local steps whose mean the server descends along."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from entire.config.resolved import LocalTraining, ResolvedConfig
+from entire.config.schema import Config
+from entire.core.arrays import Array
+from entire.core.errors import InputError
+from entire.core.randomness import Randomness
+from entire.core.state import State
+from entire.core.weights import Weights
+from entire.data.examples import AnyDataset
+from entire.evaluation.assessment import Assessment, Request
+from entire.evaluation.metrics import Units
+from entire.evaluation.predictions import EvaluationResult, Intercepts
+from entire.ledger.entries import TensorForm
+from entire.ledger.model_files import MODEL_PLAN, FrozenNote
+from entire.ledger.state import StoredState
+from entire.screening.examiner import bytes_a_client
+from entire.screening.screen import Screen
+from entire.server.learner import Learner, ModelFacts, Turn
+from entire.server.optimisers.shrinkage.optimiser import Shrinkage
+from entire.server.privacy.policy import privacy_policy
+from entire.server.selection import Criterion
+from entire.torch import checkpoint
+from entire.torch.assessment import assess
+from entire.torch.evaluation import Evaluator
+from entire.torch.fork_safety import in_clean_process
+from entire.torch.losses import class_weighted, is_squared_error
+from entire.torch.network import Network
+from entire.torch.personal import shifted
+from entire.torch.preflight import server_trial, validation
+from entire.torch.preflight.client_trial import LocalWork
+from entire.torch.reference import ReferenceExamples
+from entire.torch.trainer import learnt_norms
+from entire.torch.workers import Workers
+
+_ADAPTER_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class SimulatedClients:
+    """The clients' side of a simulation. `held_out` has each one's test examples, by its number."""
+
+    work: LocalWork
+    workers: Workers
+    held_out: Mapping[int, AnyDataset]
+
+
+@dataclass
+class TorchLearner(Learner):
+    """A model with the server's own examples. A real server has no `clients`.
+
+    `class_counts` has the clients' number of examples in each class, if `data.class_weights` needs it.
+    """
+
+    config: Config
+    network: Network
+    evaluator: Evaluator
+    validation: Evaluator
+    encoding: dict[str, Any] | None = None
+    reference: AnyDataset | None = None
+    class_counts: Sequence[int] | None = None
+    clients: SimulatedClients | None = None
+
+    def __post_init__(self) -> None:
+        self.layout, self.clients_test_examples = self.network.layout, self.evaluator.clients_examples
+        self.arithmetic = self.clients.workers.arithmetic if self.clients else ""
+        self._first = self.network.read()
+
+    @property
+    def works_ahead(self) -> bool:  # type: ignore[override]
+        """A user's loop may leave traces."""
+        return self._clients.workers.are_beside and not self._clients.work.own_loop
+
+    @property
+    def _clients(self) -> SimulatedClients:
+        assert self.clients
+        return self.clients
+
+    def first_weights(self, config: ResolvedConfig) -> Weights:
+        """`shrinkage` needs a model of its own form."""
+        if not config.training.reports_fit or config.model.start:
+            return self._first
+        first = Shrinkage.first_parameters(self.layout.shapes, Randomness.from_seed(config.seed).seed("model"))
+        return Weights(first.astype(self._first.parameters.dtype))
+
+    def work(self, weights: Weights, local: LocalTraining, turn: Turn) -> Weights:
+        return self._clients.workers.trainer.train(weights, local, [turn])[0]
+
+    def working(self) -> AbstractContextManager[object]:
+        return self._clients.workers.running()
+
+    def work_all(self, weights: Weights, local: LocalTraining, turns: Iterable[Turn], count: int) -> Iterator[Weights]:
+        return self._clients.workers.train(weights, local, turns, count)
+
+    def flaw(self, update: Weights, weights: Weights) -> str | None:
+        variances = (buffer for name, buffer in update.buffers.items() if name.endswith("running_var"))
+        return "a negative variance" if any((variance < 0).any() for variance in variances) else None
+
+    def evaluate(self, weights: Weights) -> Mapping[str, float]:
+        return self.evaluator(weights)
+
+    def examine(self, weights: Weights, parts: Intercepts | None = None) -> EvaluationResult | None:
+        return None if self.evaluator.test is None else self.evaluator.examine(weights, parts)
+
+    def validate(self, weights: Weights, parts: Intercepts, config: ResolvedConfig) -> Mapping[str, float]:
+        evaluator, wanted = self.validation, Criterion.of(config).metric
+        if by_class := config.training.class_weights:  # The plain loss is not what training lowers.
+            evaluator = replace(evaluator, loss=class_weighted(by_class, self.network.device))
+        result = evaluator.examine(weights, parts, predictions=wanted != "loss" and wanted not in evaluator.metrics)
+        metrics = result.measured if wanted in result.measured else result.metrics(Units.of(self.encoding))
+        return {name: metrics[name] for name in (*result.measured, wanted) if name in metrics}
+
+    def assess(self, dataset: int, weights: Weights, request: Request) -> Assessment | None:
+        clients = self._clients
+        if dataset not in clients.held_out and not request.local.personalise:
+            return None
+        self.network.load(self._first)
+        examples = clients.workers.trainer.datasets[dataset], clients.held_out.get(dataset)
+        return assess(self.network, weights, *examples, clients.work.loss, request, clients.work.own_loop)
+
+    def shifted(self, weights: Weights, shift: Array) -> Weights | None:
+        return shifted(self.network, weights, shift)
+
+    def save(self, weights: Weights, state: StoredState) -> bytes:
+        """The user's own model gets these weights too."""
+        note = FrozenNote.of(state)
+        return self.network.release(weights, with_frozen=not (note and note.apart))
+
+    def constants(self, out: Path) -> dict[str, Array]:
+        return checkpoint.keep_frozen(self.network, out) | checkpoint.model_plan(self.network)
+
+    def load(self, state: StoredState, out: Path) -> None:
+        checkpoint.restore_frozen(self.network, state, out)
+        if state.get(MODEL_PLAN) is None:
+            state[MODEL_PLAN] = checkpoint.model_plan(self.network)[MODEL_PLAN]
+
+    def tensors(self) -> dict[str, TensorForm]:
+        return {name: TensorForm.model_validate(form) for name, form in self.network.forms().items()}
+
+    def check(self, config: Config) -> list[str]:
+        privacy_policy(config).check_model(self.network.statistics(), self.network.untracked())
+        if not np.isfinite(self._first.parameters).all():
+            raise InputError("The model starts with NaN or infinite parameters. Initialise it afresh.")
+        self.evaluator.check()
+        return [*validation.check_settings(self), *self._tried(partial(server_trial.rehearse, self))]
+
+    def facts(self) -> ModelFacts:
+        parameters = self._first.parameters
+        sketches = bytes_a_client(len(parameters), has_reference=self.reference is not None)
+        return ModelFacts(
+            update_bytes=parameters.nbytes,
+            own_loop=bool(self.clients and self.clients.work.own_loop),
+            tabular=validation.is_tabular(self),
+            class_counts=self.class_counts,
+            adapter=parameters.nbytes < _ADAPTER_SHARE * self.network.frozen.size,
+            learnt_norms=learnt_norms(self.network.module),
+            screen_bytes=self.config.screening.enabled * sketches,
+            has_reference=self.reference is not None,
+        )
+
+    def screen(self, config: Config, state: State, secret: Randomness) -> Screen:
+        loss, reference = self.evaluator.loss, None
+        if self.reference is not None:
+            reference = ReferenceExamples(self.network, self.reference, loss, secret)
+        *_, outputs = self.layout.shapes.values()
+        is_regression = is_squared_error(loss) or outputs[:1] == (1,)  # A client's own loop has its own loss.
+        alone = not privacy_policy(config).may_react_to_replies
+        return Screen(self.layout.shapes, state, secret, reference, private=alone, regression=is_regression)
+
+    def unchecked(self, config: Config) -> list[str]:
+        """The screen is tried out, so that an unusable reference is refused before sign-up."""
+        return self._tried(lambda: self.screen(config, {}, Randomness.from_seed(config.seed)).unchecked)
+
+    def _tried(self, trial: Callable[[], list[str]]) -> list[str]:
+        """A trial needs autograd, and must not spoil the workers that are still to be forked."""
+        will_fork = self.clients and self.clients.workers.would_fork
+        return in_clean_process(trial, self.network.device) if will_fork else trial()

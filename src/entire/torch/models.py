@@ -1,0 +1,93 @@
+"""The model that a configuration names: a built-in one, or the user's own."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from entire.config.schema import Config
+from entire.core.errors import InputError, suggestion
+from entire.core.plugins import load_plugin
+from entire.core.randomness import Randomness
+from entire.core.seeding import seeded
+from entire.data.examples import Corpus
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """What a `make_model` function is given: one example's shape, and the number of outputs."""
+
+    input_shape: tuple[int, ...]
+    outputs: int
+
+
+def linear(spec: ModelSpec) -> nn.Module:
+    return nn.Sequential(nn.Flatten(), nn.Linear(math.prod(spec.input_shape), spec.outputs))
+
+
+def mlp(spec: ModelSpec) -> nn.Module:
+    return nn.Sequential(
+        nn.Flatten(), nn.Linear(math.prod(spec.input_shape), 50), nn.ReLU(), nn.Linear(50, spec.outputs)
+    )
+
+
+def cnn(spec: ModelSpec) -> nn.Module:
+    """LeNet-5, padded for images too small for it."""
+    if len(spec.input_shape) != 3 or min(spec.input_shape[1:]) < 4:
+        raise InputError(
+            f'model.name = "cnn" needs images of shape (channels, height, width), at least 4 by 4, but an '
+            f'example has shape {spec.input_shape}. Use "mlp" or your own model.'
+        )
+    channels, *sides = spec.input_shape
+    padding = 2 if min(sides) < 16 else 0
+    for _ in range(2):
+        sides = [(side - 4 + 2 * padding) // 2 for side in sides]
+    return nn.Sequential(
+        nn.Conv2d(channels, 6, 5, padding=padding),
+        nn.MaxPool2d(2),
+        nn.ReLU(),
+        nn.Conv2d(6, 16, 5, padding=padding),
+        nn.MaxPool2d(2),
+        nn.ReLU(),
+        nn.Flatten(),
+        nn.Linear(16 * math.prod(sides), 120),
+        nn.ReLU(),
+        nn.Linear(120, 84),
+        nn.ReLU(),
+        nn.Linear(84, spec.outputs),
+    )
+
+
+MODELS = {"linear": linear, "mlp": mlp, "cnn": cnn}
+
+
+def build_model(config: Config, corpus: Corpus) -> nn.Module:
+    spec = ModelSpec(tuple(corpus.train.inputs.shape[1:]), corpus.classes or 1)
+    return model_named(config.model.name, spec, config.seed, config.folder)
+
+
+def model_named(name: str, spec: ModelSpec, seed: int, folder: Path | None) -> nn.Module:
+    if ":" not in name and name not in MODELS:
+        raise InputError(f"model.name = {name!r} is unknown. {suggestion(name, [*MODELS, 'my_module:make_model'])}")
+    make = MODELS.get(name) or load_plugin("model.name", name, folder)
+    with seeded(Randomness.from_seed(seed).seed("model"), torch.device("cpu")):
+        try:
+            model = make(spec)
+        except InputError:
+            raise
+        except Exception as error:
+            raise InputError(
+                f"model.name = {name!r} failed with {error!r}. It is called with one object, which has "
+                ".input_shape and .outputs, and must return a torch.nn.Module."
+            ) from error
+    return model
+
+
+def is_shallow(model: nn.Module) -> bool:
+    """Whether it is built as `linear` or `mlp` is, of any width, with every weight and bias trained."""
+    layers = list(model) if type(model) is nn.Sequential else [model]
+    kinds = [type(layer) for layer in layers if type(layer) is not nn.Flatten]
+    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    return kinds in ([nn.Linear], [nn.Linear, nn.ReLU, nn.Linear]) and len(trained) == 2 * kinds.count(nn.Linear)

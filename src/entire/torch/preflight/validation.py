@@ -1,0 +1,135 @@
+"""Whether a job can be trained as its settings ask. All of it is known before any client is asked."""
+
+import json
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from entire.core.errors import InputError, suggestion
+from entire.evaluation.metrics import Units
+from entire.ledger.folder import PREPROCESSING
+from entire.server.method import make_optimiser
+from entire.server.optimisers.shrinkage.linear_decomposition import LinearDecomposition
+from entire.server.optimisers.shrinkage.optimiser import Shrinkage
+from entire.server.privacy.policy import privacy_policy
+from entire.server.selection import Criterion
+from entire.torch.losses import is_plain_cross_entropy, is_squared_error
+from entire.torch.models import is_shallow
+from entire.torch.warm_start import start_file
+
+if TYPE_CHECKING:
+    from entire.torch.learner import TorchLearner
+
+
+def is_tabular(learner: "TorchLearner") -> bool:
+    """A built-in dense model, on a table that the product has encoded."""
+    return (
+        "features" in (learner.encoding or {})
+        and ":" not in learner.config.model.name
+        and _can_shrink(learner)
+        and suits_shrinkage(learner)
+    )
+
+
+def check_settings(learner: "TorchLearner") -> list[str]:
+    """Refuse what cannot work. Returns warnings about what works only in part."""
+    config, training = learner.config, learner.config.training
+    if isinstance(make_optimiser(config, training.server_optimiser or "sgd"), Shrinkage):
+        _check_shrinkage(learner)
+    if config.data.class_weights:
+        _check_class_weights(learner)
+    if training.selects:
+        _check_selection(learner)
+    return [*start_warnings(learner), *(_personal_warnings(learner) if training.personalise else ())]
+
+
+def _check_shrinkage(learner: "TorchLearner") -> None:
+    setting = 'training.server_optimiser = "shrinkage"'
+    if not _can_shrink(learner):
+        raise InputError(
+            f"{setting} takes a Linear layer, or a Sequential of Linear, ReLU and Linear, with plain cross-entropy or, "
+            "for one output, the mean squared error, and SGD as the local optimiser. Use those, or remove the key."
+        )
+    if not suits_shrinkage(learner):
+        raise InputError(f"{setting} can go on only from a model that it made itself. Remove it, or model.start.")
+
+
+def _can_shrink(learner: "TorchLearner") -> bool:
+    outputs, loss = list(learner.network.shapes.values())[-1], learner.evaluator.loss
+    suits = is_squared_error(loss) if outputs == (1,) else is_plain_cross_entropy(loss)
+    return suits and is_shallow(learner.network.module) and learner.config.training.local_optimiser == "sgd"
+
+
+def _check_class_weights(learner: "TorchLearner") -> None:
+    learner.config.refuse_if_private("data.class_weights", "the number of clients' rows in each class")
+    if not is_plain_cross_entropy(learner.evaluator.loss):
+        raise InputError(
+            "data.class_weights needs classes, and the plain cross-entropy as the loss. Remove the key; a loss of "
+            "your own can weigh its examples itself."
+        )
+    if learner.class_counts is None:
+        raise InputError(
+            "data.class_weights needs the number of rows in each class, which these nodes do not report. Remove "
+            "the key, and give the nodes a loss that weighs its examples."
+        )
+
+
+def _check_selection(learner: "TorchLearner") -> None:
+    validation, training, metric = learner.validation, learner.config.training, Criterion.of(learner.config).metric
+    if validation.test is None:
+        key = "training.select_by" if training.patience is None else "training.patience"
+        raise InputError(
+            f"{key} chooses the model by validation examples, never by the test set, and the server has none. "
+            "Pass some as validation=..., or remove the key."
+        )
+    if 0 < validation.clients_examples < (floor := learner.config.data.min_count):
+        raise InputError(
+            f"The clients have fewer than data.min_count = {floor} validation rows in all, so no score on them can "
+            "choose the model. Remove training.patience and training.select_by."
+        )
+    validation.check("validation set")
+    if metric not in (known := validation.examine(learner.network.read()).metrics(Units())):
+        raise InputError(
+            f"training.select_by names {metric!r}, which cannot be measured on these validation examples. "
+            + suggestion(metric, known)
+        )
+
+
+def _personal_warnings(learner: "TorchLearner") -> list[str]:
+    evaluator = learner.evaluator
+    if not (is_plain_cross_entropy(evaluator.loss) or is_squared_error(evaluator.loss)):
+        raise InputError(
+            "training.personalise can solve an intercept for plain cross-entropy and for the mean squared error. "
+            "Use one of them as the loss, or remove the key."
+        )
+    if not privacy_policy(learner.config).hears_assessments:
+        return [
+            "Under [privacy] each client's personal part stays with that client. The run saves and tests the shared "
+            "part alone."
+        ]
+    if evaluator.test is not None and evaluator.owners is None:
+        return ["The test examples belong to no client, so they are predicted without any personal part."]
+    return []
+
+
+def suits_shrinkage(learner: "TorchLearner") -> bool:
+    """Of a warm start, whether an earlier run with `shrinkage` made it."""
+    if learner.config.model.start is None:
+        return True
+    decomposition, parameters = LinearDecomposition(learner.network.shapes), learner.network.read().parameters
+    return bool(np.allclose(decomposition.model(decomposition.of_model(parameters)), parameters, atol=1e-4))
+
+
+def start_warnings(learner: "TorchLearner") -> list[str]:
+    """A model of a table means nothing without the encoding that it was trained with."""
+    if (path := start_file(learner.config)) is None or "features" not in (learner.encoding or {}):
+        return []
+    with suppress(OSError, ValueError, AttributeError):
+        earlier, now = json.loads((path.parent / PREPROCESSING).read_bytes()), json.loads(json.dumps(learner.encoding))
+        if any(earlier.get(part) != now.get(part) for part in ("features", "label")):
+            return [
+                f"The model of model.start was trained with another encoding of the columns. To keep what it knows, "
+                f"set data.preprocessing to {path.parent / PREPROCESSING}."
+            ]
+    return []

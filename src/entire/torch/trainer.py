@@ -1,0 +1,164 @@
+"""Local training on the plain path, which takes any module."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from entire.config.resolved import LocalTraining
+from entire.core.arrays import Array
+from entire.core.seeding import seeded
+from entire.core.weights import Assignment, Weights
+from entire.data.examples import AnyDataset, as_given, batch, size
+from entire.server.learner import Turn
+from entire.server.optimisers.shrinkage.fit import FittedUpdate
+from entire.torch.client_statistics import ClientStatistics, client_statistics
+from entire.torch.losses import Loss, class_weighted
+from entire.torch.network import Network
+from entire.torch.objective import Objective
+from entire.torch.own_loop import LocalSettings, LoopRunner, OwnLoop
+
+
+class Trainer(Protocol):
+    """Trains up to `group_size` clients from the same weights, and returns their updates in order."""
+
+    group_size: int
+
+    @property
+    def datasets(self) -> Sequence[AnyDataset]: ...
+    def train(self, weights: Weights, local: LocalTraining, turns: Sequence[Turn]) -> list[Weights]: ...
+
+
+def shuffles(examples: int, epochs: int, seed: int) -> Array:
+    """The order of a client's examples in each epoch, the same on every path."""
+    return np.random.default_rng(seed).permuted(np.tile(np.arange(examples), (epochs, 1)), axis=1)
+
+
+def batch_norms(model: nn.Module) -> dict[str, nn.Module]:
+    """TorchScript keeps only the name of a layer's class."""
+    return {
+        name: module
+        for name, module in model.named_modules()
+        if isinstance(module, nn.modules.batchnorm._BatchNorm) or "BatchNorm" in getattr(module, "original_name", "")
+    }
+
+
+def learnt_norms(model: nn.Module) -> list[str]:
+    """The BatchNorm layers whose statistics are no longer those that they were made with."""
+    variances = {name: getattr(norm, "running_var", None) for name, norm in batch_norms(model).items()}
+    return [name for name, variance in variances.items() if variance is not None and bool((variance != 1).any())]
+
+
+class PlainTrainer:
+    """One client at a time, with autograd or with the user's own loop. One with under `min_count` rows tells no fit."""
+
+    group_size = 1
+
+    def __init__(
+        self,
+        network: Network,
+        datasets: Sequence[AnyDataset],
+        loss: Loss,
+        own_loop: OwnLoop | None = None,
+        min_count: int = 1,
+    ) -> None:
+        self.objective, self._min_count = Objective(network, loss), min_count
+        self.loop = None if own_loop is None else LoopRunner(network, own_loop)
+        self._network, self.datasets, self._batch_norms = network, datasets, batch_norms(network.module)
+
+    def train(self, weights: Weights, local: LocalTraining, turns: Sequence[Turn]) -> list[Weights]:
+        network, updates = self._network, list[Weights]()
+        for turn in turns:
+            dataset, assignment = self.datasets[turn.dataset], turn.assignment
+            network.load(weights)
+            seen, rate = client_statistics(self.objective, dataset, local), local.rate(size(dataset))
+            caution = seen.caution(rate * local.steps(size(dataset)))
+            self.put_in_training(local)
+            with seeded(assignment.seed, network.device), torch.enable_grad():
+                if self.loop is None:
+                    self._descend(dataset, local, assignment, seen.intercept, caution)
+                    trained = network.read()
+                else:
+                    settings = LocalSettings(local.local_epochs, local.batch_size, rate, network.device)
+                    trained = self.loop(as_given(dataset), settings)
+            change = trained.parameters
+            if change.shape == weights.parameters.shape:  # Or the server will reject it.
+                change -= weights.parameters
+                if caution != 1:
+                    change /= caution
+            updates.append(self.update(Weights(change, trained.buffers), seen, dataset))
+        return updates
+
+    def work(self, weights: Weights, local: LocalTraining, assignment: Assignment) -> Weights:
+        """The update from the first data set."""
+        return self.train(weights, local, [Turn(0, assignment)])[0]
+
+    def update(self, change: Weights, seen: ClientStatistics, dataset: AnyDataset) -> FittedUpdate:
+        told = seen if size(dataset) >= self._min_count else ClientStatistics()
+        return FittedUpdate(change.parameters, change.buffers, told.fit, told.intercept)
+
+    def put_in_training(self, local: LocalTraining) -> None:
+        self._network.module.train().zero_grad()
+        for name in self._batch_norms.keys() & local.fixed_statistics:
+            self._batch_norms[name].eval()
+
+    def loss_on(
+        self,
+        dataset: AnyDataset,
+        indices: Array,
+        local: LocalTraining,
+        shift: Tensor | None = None,
+        *,
+        checked: bool = False,
+    ) -> Tensor:
+        device = self._network.device
+        parts = self.objective.split_batch(batch(dataset, indices, device))
+        # One example has no batch statistics, so it is normalised by the running ones.
+        paused = [norm.eval() for norm in self._batch_norms.values() if norm.training] if len(indices) == 1 else []
+        applied = self.objective.apply(parts)
+        for norm in paused:
+            norm.train()
+        if shift is not None:
+            applied = applied.shifted(shift)
+        if local.class_weights:
+            return class_weighted(local.class_weights, device)(applied.scores, applied.targets)
+        return (applied.checked_loss if checked else applied.loss)(self.objective.loss)
+
+    def _descend(
+        self, dataset: AnyDataset, local: LocalTraining, assignment: Assignment, intercept: Array | None, caution: float
+    ) -> None:
+        network, examples = self._network, size(dataset)
+        parameters, rate = list(network.trainable.values()), local.rate(examples) * caution
+        adamw = torch.optim.AdamW(parameters, rate, fused=True) if local.local_optimiser == "adamw" else None
+        shift = None if intercept is None else torch.tensor(intercept, device=network.device)
+        nudges = []
+        if assignment.correction is not None:
+            nudges = network.tensors(assignment.correction / (local.steps(examples) / caution))
+        for order in shuffles(examples, local.local_epochs, assignment.seed):
+            for start in range(0, examples, local.batch_size):
+                indices = order[start : start + local.batch_size]
+                torch.autograd.backward(self.loss_on(dataset, indices, local, shift))
+                with torch.no_grad():
+                    if adamw:
+                        _adamw_step(adamw, parameters)
+                    else:
+                        _sgd_step(parameters, rate * local.batch_weight(len(indices), examples))
+                    for parameter, nudge in zip(parameters, nudges, strict=False):
+                        parameter.add_(nudge)
+
+
+def _sgd_step(parameters: Sequence[Tensor], rate: float) -> None:
+    for parameter in parameters:
+        if parameter.grad is not None:
+            parameter.add_(parameter.grad, alpha=-rate)
+            parameter.grad = None
+
+
+def _adamw_step(optimiser: torch.optim.Optimizer, parameters: Sequence[Tensor]) -> None:
+    for parameter in parameters:
+        if parameter.grad is not None and parameter.grad.is_sparse:
+            parameter.grad = parameter.grad.to_dense()
+    optimiser.step()
+    optimiser.zero_grad()
