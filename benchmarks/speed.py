@@ -19,7 +19,7 @@ COHORT = 13
 UNBUILT = [
     sys.executable,
     "-c",
-    "import entire.__main__, entire.learning.kernel as kernel; kernel.descend = None; entire.__main__.run()",
+    "import entire.cli, entire.torch.fast.kernel as kernel; kernel.descend = None; entire.cli.main()",
 ]
 PEERS = ("FedJAX", "pfl", "plain")
 

@@ -28,7 +28,7 @@ class Finished:
 @pytest.fixture(autouse=True)
 def blank_figures(request, monkeypatch):
     """Drawing is most of a small run's time. Tests of the command and the report draw, as do those marked so."""
-    is_elsewhere = request.path.parent.name in ("data", "fleets", "learning", "programme", "runs", "screening", "store")
+    is_elsewhere = request.path.parent.name not in ("cli", "reporting", "studies", "tests")
     if is_elsewhere and not request.node.get_closest_marker("draws"):
         monkeypatch.setattr("entire.reporting.page.render", lambda chart: b"<svg/>")
 

@@ -16,6 +16,7 @@ from entire.cli import main
 from entire.config.loading import validated
 from entire.config.resolved import ResolvedConfig
 from entire.contracts.money import Terms
+from entire.core.randomness import Randomness
 from entire.core.weights import Layout, Weights
 from entire.ledger import entries
 from entire.ledger.bookkeeper import keeping_books, read_books
@@ -38,6 +39,18 @@ def random_market(rng, most_types=8, clients=None):
         sensitivity=rng.uniform(0.5, 2),
         cost_exponent=rng.choice([1, 1, 1.5, 2, 3]),
     )
+
+
+class VectorLearner(Learner):
+    """For tests that script the updates themselves."""
+
+    first_weights = work = None
+
+    def __init__(self, shapes, buffers=(), evaluate=lambda weights: {}):
+        self.layout, self._evaluate = Layout(shapes, list(buffers)), evaluate
+
+    def evaluate(self, weights):
+        return self._evaluate(weights)
 
 
 class ScriptedFleet:
@@ -99,8 +112,8 @@ def coordinate(folder, signed, config, fleet, start=None, evaluate=lambda weight
         create_ledger(folder, [*opening(config.training.rounds, cap, noise), signed], initial_state(start))
     with keeping_books(folder) as keeper:
         keeper.ledger._connection.execute("PRAGMA synchronous = OFF")
-        learner = Learner(Layout({"w": start.parameters.shape}, list(start.buffers)), evaluate)
-        coordinator = Coordinator(config, keeper, fleet, learner, UpdateChecks(), None)
+        learner = VectorLearner({"w": start.parameters.shape}, start.buffers, evaluate)
+        coordinator = Coordinator(config, keeper, fleet, learner, UpdateChecks(), Randomness.from_seed(config.seed))
         stop_reason = coordinator.run()
         with keeper.transaction():
             keeper.post(entries.PeriodClosed(stop_reason=stop_reason, metrics={}))

@@ -14,11 +14,11 @@ from torch.utils.data import TensorDataset
 from entire.core.randomness import Randomness
 from entire.core.seeding import seeded
 from entire.core.weights import Weights, split
+from entire.ledger import verdicts as reasons
 from entire.ledger.verdicts import Doubt
 from entire.screening import sketch
-from entire.screening import update as reasons
-from entire.screening.evidence import Evidence, Past, Remainder
-from entire.screening.geometry import texture
+from entire.screening.evidence import Evidence, Past
+from entire.screening.geometry import Remainder, texture
 from entire.screening.peers import Usual
 from entire.screening.rules import TESTS, judge
 from entire.screening.screen import Screen

@@ -5,7 +5,8 @@ import math
 import pytest
 
 import entire
-from entire.screening.evidence import Evidence, Past, Remainder
+from entire.screening.evidence import Evidence, Past
+from entire.screening.geometry import Remainder
 from entire.screening.peers import Usual
 from entire.screening.rules import TESTS, judge
 from entire.screening.signs import Signs

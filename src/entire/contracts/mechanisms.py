@@ -10,7 +10,6 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from entire.contracts.market import Market
-from entire.contracts.mechanisms import stackelberg
 from entire.contracts.menu import Menu
 from entire.core.arrays import Array, positive_number
 from entire.core.errors import InputError, suggestion
@@ -68,6 +67,29 @@ def pooled(market: Market, budget: float) -> Menu:
 def full(market: Market, budget: float) -> Menu:
     """Everyone in every round, whatever the budget: the reference."""
     return _screened(market, np.ones(len(market.costs)))
+
+
+def stackelberg(market: Market, budget: float) -> Menu:
+    """The Nash equilibrium in which each client maximises α·B·q/Q − θ·qᵃ, with Q the sum of all levels."""
+    from scipy.optimize import brentq
+
+    if market.clients < 2:
+        raise InputError(
+            "The stackelberg mechanism needs at least 2 clients, but market.clients is 1: "
+            "a lone client would take the budget for no work. Add clients or choose another mechanism."
+        )
+    counts = market.clients * market.shares
+    costs = market.costs / (market.sensitivity * budget)
+
+    def excess(log_total: float) -> float:
+        total = np.exp(log_total)
+        return float(np.sum(counts * _best_levels(costs, total, market.cost_exponent)) / total - 1)
+
+    # At the low end every client wants nearly all of Q; at the high end nobody can reach Q / N.
+    low = min(-np.log(1e3 * market.cost_exponent * costs[-1]) / market.cost_exponent, -1)
+    total = np.exp(brentq(excess, low, np.log(market.clients) + 1, xtol=1e-15, rtol=1e-15))
+    levels = _best_levels(costs, total, market.cost_exponent)
+    return Menu(levels, budget * levels / np.sum(counts * levels))
 
 
 def _screened(market: Market, participation: Array) -> Menu:
@@ -163,29 +185,6 @@ def cheapest_rewards(market: Market, participation: Array) -> Array:
     effort = participation**market.cost_exponent
     steps = market.costs * -np.diff(effort, append=0)
     return np.cumsum(steps[::-1])[::-1] / market.sensitivity
-
-
-def stackelberg(market: Market, budget: float) -> Menu:
-    """The Nash equilibrium in which each client maximises α·B·q/Q − θ·qᵃ, with Q the sum of all levels."""
-    from scipy.optimize import brentq
-
-    if market.clients < 2:
-        raise InputError(
-            "The stackelberg mechanism needs at least 2 clients, but market.clients is 1: "
-            "a lone client would take the budget for no work. Add clients or choose another mechanism."
-        )
-    counts = market.clients * market.shares
-    costs = market.costs / (market.sensitivity * budget)
-
-    def excess(log_total: float) -> float:
-        total = np.exp(log_total)
-        return float(np.sum(counts * _best_levels(costs, total, market.cost_exponent)) / total - 1)
-
-    # At the low end every client wants nearly all of Q; at the high end nobody can reach Q / N.
-    low = min(-np.log(1e3 * market.cost_exponent * costs[-1]) / market.cost_exponent, -1)
-    total = np.exp(brentq(excess, low, np.log(market.clients) + 1, xtol=1e-15, rtol=1e-15))
-    levels = _best_levels(costs, total, market.cost_exponent)
-    return Menu(levels, budget * levels / np.sum(counts * levels))
 
 
 def _best_levels(costs: Array, total: float, exponent: float) -> Array:

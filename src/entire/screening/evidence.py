@@ -8,16 +8,7 @@ import numpy as np
 
 from entire.core.arrays import Array
 from entire.ledger.verdicts import Outcome
-from entire.screening.geometry import Cone, norm, outside
-
-
-class Remainder(NamedTuple):
-    """What is left of an update outside the span of what needed no new work. NaN where it was not measured."""
-
-    share: float = math.nan  # Of the update's length.
-    nearest: float = math.nan  # The share that is left beside the one vector that is most like it.
-    texture: float = math.nan  # How far it is from noise, in standard deviations of noise.
-
+from entire.screening.geometry import Cone, Remainder, norm, outside
 
 _UNMEASURED = Remainder()
 

@@ -1,11 +1,11 @@
 """Sketches as directions: what is left of one beside others, and those that the screen keeps of a client's work."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from entire.core.arrays import Array
-from entire.screening.evidence import Remainder
 
 _RIDGE = 1e-10  # Directions that only rounding tells apart count as one.
 _FULL_SCALE = 32767
@@ -13,6 +13,14 @@ _FULL_SCALE = 32767
 _FIRST, _USED, _FAILED = slice(0, 1), slice(1, 9), slice(9, 12)
 _JOURNEYS, _CORRECTIONS = slice(12, 15), slice(15, 17)
 _ROWS = _CORRECTIONS.stop
+
+
+class Remainder(NamedTuple):
+    """What is left of an update outside the span of what needed no new work. NaN where it was not measured."""
+
+    share: float = math.nan  # Of the update's length.
+    nearest: float = math.nan  # The share that is left beside the one vector that is most like it.
+    texture: float = math.nan  # How far it is from noise, in standard deviations of noise.
 
 
 def norm(vector: Array) -> float:

@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 
+from entire.ledger import verdicts as reasons
 from entire.ledger.verdicts import Outcome, Verdict
-from entire.screening import update as reasons
 from entire.screening.evidence import Evidence
 from entire.screening.peers import Usual
 from entire.screening.signs import NOISE_TEXTURE, Signs

@@ -7,7 +7,8 @@ ever do, and less if its power is weak. Comparisons with NaN are false, so a tes
 import math
 from dataclasses import dataclass
 
-from entire.screening.evidence import Evidence, Remainder
+from entire.screening.evidence import Evidence
+from entire.screening.geometry import Remainder
 from entire.screening.peers import Usual
 
 NOISE_TEXTURE = 2.0

@@ -21,7 +21,6 @@ from entire.core.errors import InputError, suggestion
 from entire.ledger.books import Books
 from entire.ledger.past_periods import cost_brackets
 from entire.server.method import Method
-from entire.server.offer import Offer
 from entire.server.privacy.accountant import Past
 from entire.server.privacy.past_periods import privacy_pasts
 from entire.server.privacy.policy import Calibration
@@ -30,95 +29,6 @@ if TYPE_CHECKING:
     pass
 
 _NOTHING = Menu([0], [0])
-
-
-def make_offer(config: Config, menu: Menu, items: Menu, *, books: Books | None = None, progress: bool = False) -> Offer:
-    """`menu` is for the clients that `config` gives no terms by name. `books` has the earlier periods, if any."""
-    contracts, agreements = config.contracts, agreements_of(config, config.clients_asked)
-    repriced, places = list[Menu](), dict[str, int]()
-    if contracts.reprice:
-        _check_repricing(menu)
-        if books:
-            (menu, *repriced), places = _repriced(menu, config.training.rounds, cost_brackets(books))
-            items = menu
-    if agreements.deals and not offers_choice(menu):
-        raise InputError(
-            f"The mechanism {menu.mechanism!r} hands out everyone's terms, so none can be agreed by name. "
-            'Use "optimal".'
-        )
-    if config.privacy and config.privacy.max_epsilon and not offers_choice(menu):
-        raise InputError(
-            f"The mechanism {menu.mechanism!r} hands out everyone's terms, whatever privacy.max_epsilon. "
-            'Use "optimal".'
-        )
-    agreed = [deal.participation for deal in agreements.deals.values()]
-    on_offer = [] if agreements.cover_everyone else [one.participation for one in (items, *repriced)]
-    levels, privacy = np.unique(np.concatenate([agreed, *on_offer])), Method.of(config).privacy
-    calibration = privacy.calibrate(levels[levels > 0].tolist(), menus=1 + len(repriced), progress=progress)
-    audits = [audit_offer(*pair, contracts.min_participation) for pair in [(menu, items), *((m, m) for m in repriced)]]
-    of_menu = min(audits, key=lambda one: one.passed)
-    return Offer(
-        menu,
-        items,
-        agreements.audit(of_menu, menu.market, contracts.budget, contracts.min_participation),
-        calibration,
-        agreements,
-        repriced,
-        places,
-        barred={member.client for member in books.members if member.awaits_ruling} if books else set(),
-        pasts=privacy_pasts(books) if books else {},
-        max_epsilon=config.privacy.max_epsilon if config.privacy else None,
-        max_delta=config.privacy.delta_limit if config.privacy else 1,
-    )
-
-
-def _check_repricing(menu: Menu) -> None:
-    if maker_of(menu) is None or not offers_choice(menu):
-        raise InputError(
-            "contracts.reprice designs later menus from what clients pick, so it needs a mechanism that offers them a "
-            "choice, and no menu from a file or made by hand. Remove one of the two."
-        )
-    if len(menu.market.costs) > MAX_ITEMS:
-        raise InputError(
-            f"contracts.reprice makes a menu for each type, and takes up to {MAX_ITEMS}. "
-            f"market.costs has {len(menu.market.costs):,}: group them with `entire estimate`."
-        )
-
-
-def _repriced(stated: Menu, rounds: int, brackets: Mapping[str, Bracket]) -> tuple[list[Menu], dict[str, int]]:
-    """The menu for a newcomer and then the others, with each earlier client's place among them."""
-    census, make = Census(stated.market, rounds, brackets.values()), maker_of(stated)
-    assert make
-    places = {bracket: place for place, bracket in enumerate(sorted(set(brackets.values())), 1)}
-    menus = [make(census.market(without), stated.budget) for without in (None, *places)]
-    return menus, {client: places[bracket] for client, bracket in brackets.items()}
-
-
-def offer_of_menu(config: Config, menu: Menu, *, books: Books | None, progress: bool) -> Offer:
-    """The offer of a menu that was designed for all the clients and the whole budget.
-
-    A later period designs it again for its own money, if a mechanism made it.
-    """
-    make = maker_of(menu)
-    market, budget = agreements_of(config, menu.market.clients).rest(menu.market, config.contracts.budget)
-    if make and books:
-        menu = make(market, budget)
-    elif config.contracts.terms is not None or books:
-        if config.contracts.reprice and not books:
-            _check_repricing(menu)
-            config = changed(config, {"contracts.reprice": False})
-        menu = Menu(menu.participation, menu.reward, market=market, budget=budget, mechanism=menu.mechanism)
-    return make_offer(config, menu, menu, books=books, progress=progress)
-
-
-def refuse_terms_over_budget(config: Config, offer: Offer) -> None:
-    """A menu promises only what confirmation leaves, but terms by name must be kept."""
-    promised, budget = offer.agreements.reward, config.contracts.budget
-    if promised > budget * (1 + TOLERANCE):
-        raise InputError(
-            f"The terms agreed by name add up to {promised:,g}, and contracts.budget is {budget:,g}. "
-            "Raise the budget, or agree on less."
-        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -208,3 +118,92 @@ class Offer:
             items = Menu(items.participation * allowed, items.reward * allowed)
             refusal = None if items.participation.any() else "every item would take its ε over privacy.max_epsilon"
         return Listing(items, epsilons, isinstance(source, Deal), refusal, delta)
+
+
+def make_offer(config: Config, menu: Menu, items: Menu, *, books: Books | None = None, progress: bool = False) -> Offer:
+    """`menu` is for the clients that `config` gives no terms by name. `books` has the earlier periods, if any."""
+    contracts, agreements = config.contracts, agreements_of(config, config.clients_asked)
+    repriced, places = list[Menu](), dict[str, int]()
+    if contracts.reprice:
+        _check_repricing(menu)
+        if books:
+            (menu, *repriced), places = _repriced(menu, config.training.rounds, cost_brackets(books))
+            items = menu
+    if agreements.deals and not offers_choice(menu):
+        raise InputError(
+            f"The mechanism {menu.mechanism!r} hands out everyone's terms, so none can be agreed by name. "
+            'Use "optimal".'
+        )
+    if config.privacy and config.privacy.max_epsilon and not offers_choice(menu):
+        raise InputError(
+            f"The mechanism {menu.mechanism!r} hands out everyone's terms, whatever privacy.max_epsilon. "
+            'Use "optimal".'
+        )
+    agreed = [deal.participation for deal in agreements.deals.values()]
+    on_offer = [] if agreements.cover_everyone else [one.participation for one in (items, *repriced)]
+    levels, privacy = np.unique(np.concatenate([agreed, *on_offer])), Method.of(config).privacy
+    calibration = privacy.calibrate(levels[levels > 0].tolist(), menus=1 + len(repriced), progress=progress)
+    audits = [audit_offer(*pair, contracts.min_participation) for pair in [(menu, items), *((m, m) for m in repriced)]]
+    of_menu = min(audits, key=lambda one: one.passed)
+    return Offer(
+        menu,
+        items,
+        agreements.audit(of_menu, menu.market, contracts.budget, contracts.min_participation),
+        calibration,
+        agreements,
+        repriced,
+        places,
+        barred={member.client for member in books.members if member.awaits_ruling} if books else set(),
+        pasts=privacy_pasts(books) if books else {},
+        max_epsilon=config.privacy.max_epsilon if config.privacy else None,
+        max_delta=config.privacy.delta_limit if config.privacy else 1,
+    )
+
+
+def _check_repricing(menu: Menu) -> None:
+    if maker_of(menu) is None or not offers_choice(menu):
+        raise InputError(
+            "contracts.reprice designs later menus from what clients pick, so it needs a mechanism that offers them a "
+            "choice, and no menu from a file or made by hand. Remove one of the two."
+        )
+    if len(menu.market.costs) > MAX_ITEMS:
+        raise InputError(
+            f"contracts.reprice makes a menu for each type, and takes up to {MAX_ITEMS}. "
+            f"market.costs has {len(menu.market.costs):,}: group them with `entire estimate`."
+        )
+
+
+def _repriced(stated: Menu, rounds: int, brackets: Mapping[str, Bracket]) -> tuple[list[Menu], dict[str, int]]:
+    """The menu for a newcomer and then the others, with each earlier client's place among them."""
+    census, make = Census(stated.market, rounds, brackets.values()), maker_of(stated)
+    assert make
+    places = {bracket: place for place, bracket in enumerate(sorted(set(brackets.values())), 1)}
+    menus = [make(census.market(without), stated.budget) for without in (None, *places)]
+    return menus, {client: places[bracket] for client, bracket in brackets.items()}
+
+
+def offer_of_menu(config: Config, menu: Menu, *, books: Books | None, progress: bool) -> Offer:
+    """The offer of a menu that was designed for all the clients and the whole budget.
+
+    A later period designs it again for its own money, if a mechanism made it.
+    """
+    make = maker_of(menu)
+    market, budget = agreements_of(config, menu.market.clients).rest(menu.market, config.contracts.budget)
+    if make and books:
+        menu = make(market, budget)
+    elif config.contracts.terms is not None or books:
+        if config.contracts.reprice and not books:
+            _check_repricing(menu)
+            config = changed(config, {"contracts.reprice": False})
+        menu = Menu(menu.participation, menu.reward, market=market, budget=budget, mechanism=menu.mechanism)
+    return make_offer(config, menu, menu, books=books, progress=progress)
+
+
+def refuse_terms_over_budget(config: Config, offer: Offer) -> None:
+    """A menu promises only what confirmation leaves, but terms by name must be kept."""
+    promised, budget = offer.agreements.reward, config.contracts.budget
+    if promised > budget * (1 + TOLERANCE):
+        raise InputError(
+            f"The terms agreed by name add up to {promised:,g}, and contracts.budget is {budget:,g}. "
+            "Raise the budget, or agree on less."
+        )

@@ -1,11 +1,12 @@
 """Evaluate a period's model: on the server's examples during the rounds, and at the clients too at its close."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
 from entire.config.resolved import ResolvedConfig
+from entire.core.arrays import Array
 from entire.core.state import State
 from entire.core.weights import Weights
 from entire.evaluation.assessment import Assessment, Request
@@ -21,7 +22,6 @@ from entire.server.learner import Learner
 from entire.server.privacy.policy import privacy_policy
 from entire.server.recipes import training_alone
 from entire.server.selection import best_round, kept_weights
-from entire.torch.personal import common_intercept
 
 # Of a larger federation, only the largest clients train a model of their own, which bounds a simulation's cost.
 MOST_ALONE = 200
@@ -138,3 +138,9 @@ def _of_the_usual_task(assessments: Mapping[str, Assessment]) -> dict[str, Tally
     tasks = Counter(tally.task for tally in tallies.values())
     usual = max(tasks, key=tasks.__getitem__, default=None)
     return {client: tally for client, tally in tallies.items() if tally.task == usual}
+
+
+def common_intercept(intercepts: Iterable[Array]) -> Array:
+    """Their median, or of two the one nearer to 0, so that it takes over half of the clients to steer it."""
+    rows = list(intercepts)
+    return np.asarray(np.median(rows + [0 * rows[0]] * (len(rows) % 2 == 0), axis=0))

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from entire.cli.boundary import TYPE_CHECKING
 from entire.contracts.choice import STAYS_OUT, Envelope
 from entire.contracts.market import Market, with_costs
 from entire.contracts.mechanisms import design

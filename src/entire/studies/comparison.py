@@ -4,9 +4,8 @@ import json
 import os
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from entire.cli.boundary import TYPE_CHECKING
 from entire.config.loading import ConfigSource, as_toml, config_from
 from entire.config.schema import Config
 from entire.contracts.configured import configured_menu

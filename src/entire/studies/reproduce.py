@@ -124,7 +124,7 @@ def _table1(config: Config) -> Part:
     cases = [(alpha, 100) for alpha in _TABLE_SENSITIVITIES if alpha != 1] + [(1, budget) for budget in _TABLE_BUDGETS]
     rows = []
     for sensitivity, budget in cases:
-        menu = design(changed(config, {"market.sensitivity": sensitivity}).build_market(), budget, "paper")
+        menu = design(market_of(changed(config, {"market.sensitivity": sensitivity})), budget, "paper")
         regime = "full" if menu.participation.min() == 1 else "frozen" if menu.participation.max() == 1 else "scarce"
         shown = [
             sensitivity,

@@ -85,8 +85,8 @@ def _read(objective: Objective, dataset: AnyDataset, local: LocalTraining) -> Ro
             targets, scores = parts.targets, objective.apply(parts).scores
             assert scores is not None
             sizes = parts.inputs.flatten(1).double().square().sum(1) if local.reports_fit else torch.zeros(len(targets))
-            parts = scores.double().view(len(targets), -1), targets, sizes
-            pieces.append([part.numpy(force=True) for part in parts])
+            columns = scores.double().view(len(targets), -1), targets, sizes
+            pieces.append([part.numpy(force=True) for part in columns])
     return Rows(*map(np.concatenate, zip(*pieces, strict=True)))
 
 

@@ -3,8 +3,6 @@
 It is one flat array, whose rows hold a value for each output: first the intercept, then a row for each input.
 """
 
-from collections.abc import Iterable
-
 import numpy as np
 from torch import nn
 
@@ -46,12 +44,6 @@ def personal_part(
         weights = np.array(local.class_weights)[labels] if local.class_weights else np.ones(len(labels))
         part = _for_classes(design, outputs, np.eye(outputs.shape[1])[labels], weights, PRECISION * stiffness)
     return part.astype(np.float32).ravel()
-
-
-def common_intercept(intercepts: Iterable[Array]) -> Array:
-    """Their median, or of two the one nearer to 0, so that it takes over half of the clients to steer it."""
-    rows = list(intercepts)
-    return np.asarray(np.median(rows + [0 * rows[0]] * (len(rows) % 2 == 0), axis=0))
 
 
 def shifted(network: Network, weights: Weights, shift: Array) -> Weights | None:

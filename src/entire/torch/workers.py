@@ -19,9 +19,38 @@ from entire.torch.fast.trainer import CompiledTrainer
 from entire.torch.forks import Forks, grouped
 from entire.torch.network import Network
 from entire.torch.trainer import Trainer
-from entire.torch.workers import Threads
 
-_AHEAD = 8  # Updates for each thread: enough to last through a commit.
+_AHEAD = 8  # Groups for each thread: enough to last through a commit.
+
+
+class Threads:
+    """One group of clients at a time in each, so that the server can take an update in while the next are made."""
+
+    def __init__(self, trainer: CompiledTrainer, count: int) -> None:
+        self._trainer, self._count, self._pool = trainer, count, ThreadPoolExecutor(count)
+        self._sent: deque[Future[list[Weights]]] = deque()
+
+    def start(self) -> bool:
+        return True
+
+    def stop(self) -> None:
+        self._trainer.kernel.halted = True
+        self._pool.shutdown(cancel_futures=True)
+        self._trainer.kernel.halted = False
+
+    def train(self, weights: Weights, local: LocalTraining, turns: Iterable[Turn], count: int) -> Iterator[Weights]:
+        for dropped in self._sent:
+            dropped.cancel()
+        groups = grouped(turns, count, self._trainer.group_size, self._count)
+        sending = (self._pool.submit(self._trainer.planned(weights, local, group)) for group in groups)
+        self._sent = deque(itertools.islice(sending, _AHEAD * self._count))
+        return _collected(self._sent, sending)
+
+
+def _collected(sent: deque[Future[list[Weights]]], sending: Iterator[Future[list[Weights]]]) -> Iterator[Weights]:
+    while sent:
+        yield from sent.popleft().result()
+        sent.extend(itertools.islice(sending, 1))
 
 
 class Workers:
@@ -66,7 +95,7 @@ class Workers:
                 self._crew = crew if crew.start() else None
             # The workers keep one each, and idle during evaluation. On a model small enough for the kernel, threads
             # gain little, and on a busy machine they wait for each other far longer than they work.
-            torch.set_num_threads(1 if self._crew and self.trainer.group_size > 1 else self._threads)
+            torch.set_num_threads(1 if self._crew and self._threaded else self._threads)
             yield
 
     def train(self, weights: Weights, local: LocalTraining, turns: Iterable[Turn], count: int) -> Iterator[Weights]:
@@ -80,32 +109,3 @@ class Workers:
         if self.would_fork:
             return Forks(self.trainer, self._network.read().parameters, self.count)
         return Threads(self._threaded, self.count) if self._threaded and self.count > 1 else None
-
-
-class Threads:
-    """One client at a time in each, so that the server can take an update in while the next are made."""
-
-    def __init__(self, trainer: CompiledTrainer, count: int) -> None:
-        self._trainer, self._count, self._pool = trainer, count, ThreadPoolExecutor(count)
-        self._sent: deque[Future[list[Weights]]] = deque()
-
-    def start(self) -> bool:
-        return True
-
-    def stop(self) -> None:
-        self._trainer.kernel.halted = True
-        self._pool.shutdown(cancel_futures=True)
-        self._trainer.kernel.halted = False
-
-    def train(self, weights: Weights, local: LocalTraining, turns: Iterable[Turn], count: int) -> Iterator[Weights]:
-        for dropped in self._sent:
-            dropped.cancel()
-        sending = (self._pool.submit(self._trainer.planned(weights, local, [turn])) for turn in turns)
-        self._sent = deque(itertools.islice(sending, _AHEAD * self._count))
-        return _collected(self._sent, sending)
-
-
-def _collected(sent: deque[Future[list[Weights]]], sending: Iterator[Future[list[Weights]]]) -> Iterator[Weights]:
-    while sent:
-        yield from sent.popleft().result()
-        sent.extend(itertools.islice(sending, 1))

@@ -79,7 +79,7 @@ def inbox_of(grid: Grid, allowance: Allowance, closed_until: float = 0) -> Itera
         return
     link = grid._runtime_client
     orders = {"run_id": grid.run.run_id, "closed_until": closed_until, **asdict(allowance)}
-    if grid._retry_invoker.invoke(link._client.transport, link._base_url + GUARD_ROUTE, params=orders).is_error:
+    if grid._retry_invoker.invoke(link._client.post, link._base_url + GUARD_ROUTE, params=orders).is_error:
         _warn_of_no_guard()
     with tempfile.TemporaryDirectory(prefix="entire-replies-") as folder:
         yield _LinkInbox(grid, allowance, Path(folder))

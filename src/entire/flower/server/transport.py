@@ -13,7 +13,6 @@ from flwr.serverapp import Grid
 from flwr.supercore.inflatable.inflatable_utils import ObjectPushError
 
 from entire.flower.server.inbox import Allowance, Inbox, inbox_of, unless_the_link_errs
-from entire.flower.server.transport import Node
 from entire.ledger.keys import fingerprint
 from entire.ledger.paymaster import Failure
 
@@ -22,6 +21,28 @@ _log = logging.getLogger("flwr.entire")
 MORE_TIME = "Raise federation.round_seconds."
 _SENDING_SHARE = 0.1  # Of the deadline, for putting the invitations in the post.
 _MARGIN_SECONDS = 10  # For the step, its evaluation and its commit.
+
+
+@dataclass(frozen=True)
+class Node:
+    """A SuperNode that is online. It has a name if the operator registered its key with one."""
+
+    node_id: int
+    public_key: str
+    name: str
+
+
+def online_nodes(grid: Grid) -> dict[str, Node]:
+    """By the fingerprint of the key, which is the client's id."""
+    nodes = {}
+    for info in grid.get_nodes():
+        try:
+            key = serialization.load_pem_public_key(info.public_key)
+            text = key.public_bytes(serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH).decode()
+        except ValueError:  # A curve that OpenSSH lacks: such a node has no id, and cannot be a client.
+            continue
+        nodes[fingerprint(text)] = Node(info.node_id, text, info.name)
+    return nodes
 
 
 @dataclass(frozen=True)
@@ -134,28 +155,6 @@ class _Watch:
                 self._inbox.abandon(message_id)
                 if self._withdraws:
                     self._inbox.withdraw(message_id)
-
-
-@dataclass(frozen=True)
-class Node:
-    """A SuperNode that is online. It has a name if the operator registered its key with one."""
-
-    node_id: int
-    public_key: str
-    name: str
-
-
-def online_nodes(grid: Grid) -> dict[str, Node]:
-    """By the fingerprint of the key, which is the client's id."""
-    nodes = {}
-    for info in grid.get_nodes():
-        try:
-            key = serialization.load_pem_public_key(info.public_key)
-            text = key.public_bytes(serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH).decode()
-        except ValueError:  # A curve that OpenSSH lacks: such a node has no id, and cannot be a client.
-            continue
-        nodes[fingerprint(text)] = Node(info.node_id, text, info.name)
-    return nodes
 
 
 class Pace:

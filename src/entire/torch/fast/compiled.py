@@ -11,14 +11,31 @@ from torch import Tensor
 
 from entire.core.arrays import Array
 from entire.torch.fast import kernel
-from entire.torch.fast.compiled import Stack
 from entire.torch.fast.layers import Layer
 from entire.torch.network import Network
 
 _MOST_WEIGHTS = 2**20  # Larger models were not measured.
 # With more channels or larger images, oneDNN is the quicker.
 _MOST_PIXELS, _MOST_CHANNELS, _MOST_PAIRS = 4096, 32, 512
+_LARGEST_GROUP, _GROUP_WEIGHTS = 64, 2**16  # For a small model, laying out the batches is most of the work.
 _AT_ONCE = 4096  # Examples between two chances to hear Ctrl-C.
+
+
+@dataclass(frozen=True)
+class Stack:
+    """Clients' batches, for the kernel to take their steps.
+
+    `rows` is by (step, client, place). `labels` and `pulls` are by (step, client, 1, place), a pull being the rate over
+    the batch's length, or 0 where a batch is padded. `shifts`, by (client, output, 1), are added to the outputs, and
+    `nudges`, by (client, parameter), to the weights after each step.
+    """
+
+    steps: Sequence[int]
+    rows: Array
+    labels: Array
+    pulls: Array
+    shifts: Array | None
+    nudges: Array | None
 
 
 def is_quicker(network: Network, layers: Sequence[Layer], inputs: Tensor) -> bool:
@@ -53,8 +70,9 @@ class CompiledKernel:
             places = starts[layer.weight], starts[layer.bias] if layer.bias else -1
             extent = (images.height, images.width, window[0], images.padding) if images else (0, 0, 0, 0)
             forms.append((units, *places, layer.relu, features, *extent))
-        self._forms, self.group_size = np.array(forms, np.int64), 1 if layers[0].images else 8
+        self._forms = np.array(forms, np.int64)
         self._zeros = np.zeros(sum(map(math.prod, shapes.values())), np.float32)
+        self.group_size = 1 if layers[0].images else max(1, min(_LARGEST_GROUP, _GROUP_WEIGHTS // len(self._zeros)))
 
     def changes(self, parameters: Array, stack: Stack) -> Array:
         assert kernel.descend is not None
@@ -78,20 +96,3 @@ class CompiledKernel:
 
 def _floats(array: Array) -> Array:
     return np.ascontiguousarray(array, np.float32)
-
-
-@dataclass(frozen=True)
-class Stack:
-    """Clients' batches, for the kernel to take their steps.
-
-    `rows` is by (step, client, place). `labels` and `pulls` are by (step, client, 1, place), a pull being the rate over
-    the batch's length, or 0 where a batch is padded. `shifts`, by (client, output, 1), are added to the outputs, and
-    `nudges`, by (client, parameter), to the weights after each step.
-    """
-
-    steps: Sequence[int]
-    rows: Array
-    labels: Array
-    pulls: Array
-    shifts: Array | None
-    nudges: Array | None
