@@ -54,7 +54,7 @@ def test_one_clients_text_makes_anothers_few_numbers_categories(tmp_path):
 @pytest.mark.parametrize(
     ("mark", "changes"),
     [
-        *((mark, {}) for mark in ("", "-", ".", "None", "-9", "-999", "9999")),
+        *((mark, {}) for mark in ("", "-", ".", "None", "-9", "-999", "9999", "999.9", "-999.25")),
         ("", {"missing": [-9]}),
         ("-9.0", {"missing": [-9]}),
         ("-9", {"missing": ["-9"]}),
@@ -123,13 +123,14 @@ def test_an_id_is_left_out_under_any_usual_spelling(tmp_path, name):
     [
         (np.arange(ROWS) + 500, "left out"),
         (RNG.permutation(3 * ROWS)[:ROWS], "left out"),
+        (SCATTERED * 800 + 10**8, "left out"),
         ([f"P-{number}" for number in SCATTERED], "left out"),
         ([-999, *RNG.normal(size=9)], "-999 in 'x' is read as a missing value"),
         ([-9, 0, 1], "-9 in 'x' is read as a missing value"),
         ([7], "one value only"),
         ([f"{weight} kg" for weight in range(60, 72)], "Take units off"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_an_odd_column_gets_one_warning(tmp_path, cells, warning):
     assert [warning in each for each in with_columns(tmp_path, {"x": cells}).warnings] == [True]
@@ -157,7 +158,7 @@ def test_a_column_that_gives_the_label_away_stops_the_run_with_the_line_to_add(t
     assert (feature(ignored), feature(kept) is None) == (None, False)
 
 
-@pytest.mark.parametrize("code", [99, -1])
+@pytest.mark.parametrize("code", [99, -1, 7777])
 def test_a_number_that_may_be_a_code_for_a_gap_stops_the_run_with_the_line_to_add(tmp_path, code):
     coded, kept = follow_the_advice(tmp_path, {"x": [code, 4, 4, 4]}, f"{code} in 'x' looks like a code")
     assert (feature(coded)["mean"], feature(kept)["mean"]) == (4, pytest.approx(3 + code / 4, rel=0.2))
@@ -251,3 +252,16 @@ def test_test_files_that_belong_to_no_client_are_named(tmp_path):
     for seed, name in enumerate(["east", "north_test"], 7):
         patients(30, seed).to_csv(tmp_path / f"tests/{name}.csv", index=False)
     assert "on them: north_test." in " ".join(corpus_in(tmp_path, test_file="tests").warnings)
+
+
+@pytest.mark.parametrize("name", ["patient_name", "SSN", "Resident ID"])
+@pytest.mark.parametrize("cells", [[f"Doe {letter}" for letter in "ABCDEFGH"], SCATTERED[:8]], ids=["texts", "numbers"])
+def test_a_few_people_with_many_visits_are_left_out_whatever_the_server_asks(tmp_path, name, cells):
+    assert feature(with_columns(tmp_path, {name: cells}), name) is None
+    assert feature(with_columns(tmp_path, {name: cells}, categorical=[name]), name) is None
+
+
+@pytest.mark.parametrize("classes", [["Y", "N", "1", "0"], ["ill"]])
+def test_a_client_with_further_spellings_of_the_classes_stops_the_run(tmp_path, classes):
+    with pytest.raises(EntireError, match="the same codes"):
+        two_sites(tmp_path, lambda rows: rows.assign(grade=np.resize(classes, len(rows))))

@@ -11,6 +11,7 @@ from torch import nn
 
 import entire
 from entire.ledger.dates import Span
+from entire.ledger.payouts import payable_decimals
 from entire.ledger.rulings import rule
 from programmes import DATASETS, accounts, assert_files_add_up_to_paid, history, payout_rows, period
 
@@ -185,3 +186,10 @@ def test_every_call_takes_a_tilde_for_the_home_folder(cli, tmp_path, monkeypatch
     assert entire.verify("~/run").holds
     assert {path.name for path in Path("home").iterdir()} == {"paid.csv", "run"}
     assert not Path("~").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "decimals"), [("US$", 2), ("euros", 2), ("yen", 0), ("kr", 2), ("zł", 2), ("points", 6)]
+)
+def test_a_currency_is_known_by_its_everyday_name(name, decimals):
+    assert payable_decimals(name, 6) == decimals

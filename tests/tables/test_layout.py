@@ -32,6 +32,7 @@ def patients(count=300):
         {(50, 0): '"7', (250, 3): 'well"'},
         {(50, 3): '"well', (250, 3): 'a 5" cut'},
         {(50, 3): '"well'},
+        {(50, 1): 'e,ast,"east', (150, 1): 'east"'},
     ],
 )
 def test_stray_quotes_that_swallow_rows_are_refused_with_their_line(tmp_path, delimiter, strays):
@@ -90,7 +91,8 @@ def test_a_long_row_is_refused_unless_its_extra_cells_are_empty(tmp_path):
         (["950", "1.250", "2.500"], "7", None),
         (["950", "1.251", "NA"], "7", None),
         (["950", "1.250", "2.5"], "7", [950, 1.25, 2.5]),
-        (["950", "1.250", "2.500"], "2.5", [950, 1.25, 2.5]),
+        (["950", "1.250", "2.500"], "2.5", None),
+        (["1.125", "1.250", "2.500"], "2.5", [1.125, 1.25, 2.5]),
         (["950", "1.250", "2.500"], '"2,5"', [950, 1250, 2500]),
         (["950", "1.250", "1.002.500"], "7", [950, 1250, 1002500]),
         (["0.125", "1.250", "12.500"], "7", [0.125, 1.25, 12.5]),
@@ -151,3 +153,19 @@ def test_a_title_and_empty_cells_may_be_merged_or_hidden(tmp_path):
         sheet.column_dimensions.group("D", "Z", hidden=True)
 
     assert bids(tmp_path, change) == [7, 9, 13]
+
+
+def test_percentages_beside_bare_numbers_are_refused(tmp_path):
+    assert read(tmp_path, ["x,y", "5%,1", "0.5,1", "0,1"]).numbers("x").tolist() == [0.05, 0.5, 0]
+    with pytest.raises(EntireError, match="row 3, column 'x': '7' has no %"):
+        read(tmp_path, ["x,y", "5%,1", "7,1"]).numbers("x")
+
+
+def test_a_row_without_height_is_hidden(tmp_path):
+    book = openpyxl.Workbook()
+    for row in patients(5):
+        book.active.append(row)
+    book.active.row_dimensions[3].height = 0.0
+    book.save(tmp_path / "table.xlsx")
+    with pytest.raises(EntireError, match="row 3, is hidden"):
+        read_table(tmp_path / "table.xlsx", TableOptions())

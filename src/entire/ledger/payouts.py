@@ -15,6 +15,8 @@ from entire.ledger.bookkeeper import Bookkeeper
 from entire.ledger.books import Books
 from entire.ledger.receipts import programme_id
 
+_SHORT_NAMES = {"dollar": "USD", "pound": "GBP", "franc": "CHF", "yen": "JPY", "won": "KRW", "rupee": "INR"}
+
 
 @dataclass(frozen=True, slots=True)
 class Payment:
@@ -96,7 +98,7 @@ def _id(*parts: object) -> str:
 
 
 def payable_decimals(currency: str | None, counted: int) -> int:
-    """Those of a currency that is given by its code, or its English sign or name. Never more than are `counted`.
+    """Those of a currency that is given by its code, or its sign or its English name. Never more than are `counted`.
 
     Any other unit, such as points or a token, is paid as finely as it is counted.
     """
@@ -104,10 +106,11 @@ def payable_decimals(currency: str | None, counted: int) -> int:
         return counted
     from babel import Locale, numbers  # Only a payout needs its tables.
 
-    english = Locale("en")
-    names = [*english.currencies.items(), *english.currency_symbols.items()]
-    codes = {name.casefold(): code for code, name in names} | {
-        code.casefold(): code for code in numbers.list_currencies()
-    }
-    code = codes.get(currency.strip().casefold())
+    codes = {code.casefold(): code for code in numbers.list_currencies()}
+    english = Locale("en").currencies
+    for locale in ("en", "en_001", "sv", "pl", "cs"):  # Between them they have `$`, `US$`, `kr`, `zł` and `Kč`.
+        codes = {sign.casefold(): code for code, sign in Locale.parse(locale).currency_symbols.items()} | codes
+    codes = {name.casefold(): code for code, name in english.items()} | _SHORT_NAMES | codes
+    name = currency.strip().casefold()
+    code = codes.get(name) or codes.get(name.removesuffix("s"))
     return counted if code is None else min(counted, numbers.get_currency_precision(code))

@@ -154,6 +154,9 @@ def _hides_rows(cells: list[str], delimiter: str, width: int, is_spaced: bool) -
         is_row = len(first) == width or (width < 2 and delimiter in cell)  # A header has at most a title above.
         if is_row and 2 * sum(_are_alike(first, row) for row in others) > len(others):
             return True
+        whole = sum(len(row) == width > 1 for row in others)  # The line of the quote may be damaged in other ways too.
+        if whole >= 2 and 2 * whole > len(others):
+            return True
     return False
 
 

@@ -27,6 +27,7 @@ class Readings:
 
     by_mark: dict[str, Array]
     currencies: list[str]
+    percentages: Array | None = None  # A mask, if there are any.
 
     @property
     def numeric(self) -> Array:
@@ -64,7 +65,7 @@ def readings(cells: "pd.Series[str]") -> Readings:
         values = np.full(len(text), np.nan)
         values[valid] = bare.astype("float64[pyarrow]").to_numpy(float)
         by_mark[point] = np.where(np.isfinite(values), values / factor, np.nan)
-    return Readings(by_mark, currencies)
+    return Readings(by_mark, currencies, factor > 1 if (factor > 1).any() else None)
 
 
 def _plain_readings(text: "pd.Series[str]") -> Readings:

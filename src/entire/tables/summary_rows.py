@@ -19,7 +19,7 @@ from entire.tables.numbers import LARGEST_CELL
 from entire.tables.table import Table
 
 _WORDS = {
-    "sum": r"(?:grand ?|sub-?)?(?:totals?|sums?)|overall|^all$|(?:zwischen|end)?summe|(?:ins)?gesamt[a-z]*|somme|"
+    "sum": r"(?:grand ?|sub-?)?(?:totals?|sums?)|overall|^all|(?:zwischen|end)?summe|(?:ins)?gesamt[a-z]*|somme|"
     r"totaux|suma|soma|somma|summa|totale|totaal|totalt|razem|celkem|toplam|итого|всего|合計|合计|総計|总计|小計|小计|합계",
     "mean": r"mean|average|avg|mittelwert|durchschnitt[a-z]*|moyenne|^m[eé]dia$|promedio|gemiddelde|среднее|平均|평균",
     "median": r"m[eé]dian[ae]?",

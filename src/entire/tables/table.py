@@ -163,6 +163,9 @@ class Table:
             f"is not a number with the decimal mark {mark!r}. Use one mark throughout, "
             f"and name it with {self.options.spelt('decimal')}",
         )
+        if found.percentages is not None:
+            is_plain = found.percentages | ~(np.abs(found.by_mark[mark]) > 1)
+            self.require(column, is_plain, "has no %, as other cells of the column have. Write all in one way")
         self.require(column, ~(np.abs(found.by_mark[mark]) > largest), too_large(largest))
         return found.by_mark[mark]
 
@@ -203,12 +206,14 @@ class Table:
             return self.options.decimal
         if found.needs(".").any() or found.needs(",").any() or not found.ambiguous.any():
             return found.likely_mark
-        if len(self._marks_shown) == 1:
-            return self._marks_shown[0]
         # Measurements all have their three decimals. Beside a bare 950, though, 1.250 may well be a thousand and more.
         point, comma = np.abs(found.by_mark["."]), np.abs(found.by_mark[","])
-        all_have_points = (point < comma)[point > 0].all()
-        return "." if self._point_is_usual and all_have_points and not found.currencies else None
+        has_bare_numbers = (point == comma)[point > 0].any()
+        if len(self._marks_shown) == 1:
+            mark = self._marks_shown[0]
+            gives_decimals = (point < comma if mark == "." else comma < point).any()
+            return None if gives_decimals and has_bare_numbers else mark
+        return "." if self._point_is_usual and (point < comma)[point > 0].all() and not found.currencies else None
 
     @cached_property
     def _marks_shown(self) -> list[str]:

@@ -20,6 +20,7 @@ from entire.tables.options import header_key
 
 _MOST_FAULTS = 5
 _UNKNOWN = tuple(mark for mark in GAPS if mark != "none")  # A grade may be None.
+_TRUTHS = {"yes", "no", "y", "n", "true", "false", "t", "f", "1", "0"}
 _DEVIATIONS = 5  # Of a statistic, past which chance is ruled out.
 
 
@@ -69,6 +70,8 @@ def _label_faults(
         yield from _number_faults(label, encoding, data)
     elif marks := list[float | str]((*label.codes, *(name for name in label.values if name.lower() in _UNKNOWN))):
         yield _is_it_a_gap(label, marks, data)
+    elif len(label.values) > 2 and {name.lower() for name in label.values} <= _TRUTHS:
+        yield f"The label {label.name!r} spells yes and no in several ways: {sorted(label.values)!r}. {recode}"
     elif pair := _other_classes(label, vouched=data.task is not None):
         one, other = (f"{sorted(label.listings[client])!r:.100} at {client!r}" for client in pair)
         yield f"The label {label.name!r} has the classes {one}, but {other}. {recode}"
@@ -102,7 +105,7 @@ def _other_units(moments: Mapping[str, Moments]) -> tuple[str, str] | None:
         if (
             ratio >= 50
             or min(ratio, apart / narrow.deviation) >= 8  # As shares beside percentages.
-            or (ratio >= 1.9 and is_scaled and apart >= 2 * wide.deviation)  # As pounds beside kilograms.
+            or (ratio >= 1.9 and is_scaled and apart >= 1.5 * wide.deviation)  # As pounds beside kilograms.
             or (ratio >= 1.5 and apart >= 8 * wide.deviation)  # As Fahrenheit beside Celsius.
         ):
             return pair
@@ -117,9 +120,13 @@ def _other_classes(label: PooledColumn, *, vouched: bool) -> tuple[str, str] | N
     own = {
         client: frozenset(values)
         for client, values in label.listings.items()
-        if len(values) > 1 and label.tables[client].rows >= FEW_VALUES and not label.parts[client].other
+        if (len(values) > 1 or not vouched)
+        and label.tables[client].rows >= FEW_VALUES
+        and not label.parts[client].other
     }
-    if not own or any(len(classes) == len(label.values) for classes in label.listings.values()):
+    if max(map(len, own.values()), default=0) < 2 or any(
+        len(classes) == len(label.values) for classes in label.listings.values()
+    ):
         return None
     sets = set(own.values())
     mixed = len({bool(are_numbers(list(classes)).all()) for classes in sets}) > 1

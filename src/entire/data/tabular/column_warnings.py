@@ -27,7 +27,7 @@ def column_warnings(
     features: Sequence[PooledColumn], label: PooledColumn, encoding: Preprocessing, data: DataSection
 ) -> list[str]:
     used = {header_key(feature.column): feature for feature in encoding.features}
-    warnings, coded = [], dict[int, list[str]]()
+    warnings, coded = [], dict[float, list[str]]()
     for column in features:
         if (feature := used.get(header_key(column.name))) is None:
             warnings.append(f"The column {column.name!r} {_LEFT_OUT[column.kind]}; or else list it in data.ignore.")

@@ -5,8 +5,9 @@ import numpy as np
 from entire.core.arrays import Array
 
 # Nobody measures these, if they lie apart from the other numbers. The doubtful ones may be either.
-CLEAR_CODES = (-7, -8, -9, -77, -88, -98, -99, -999, -9999, -99999, 999, 9999, 99999, 999999)
-DOUBTFUL_CODES = (-1, 9, 99, 888, 998)
+_NINES = (999, 9999, 99999, 999999, 9999999, 999.9, 9999.9, 999.99)
+CLEAR_CODES = (-7, -8, -9, -77, -88, -98, -99, -777, -888, -9.99, -99.9, -999.25, *_NINES, *(-each for each in _NINES))
+DOUBTFUL_CODES = (-1, 9, 77, 88, 98, 99, 99.9, 777, 888, 997, 998, 7777, 8888, 9998)
 CODES = (*CLEAR_CODES, *DOUBTFUL_CODES)
 _FEW_CELLS, _FEW_SHARE, _RANGES_APART = 4, 0.05, 3
 
@@ -30,7 +31,7 @@ def _slips_at_the_top(numbers: Array, few: int) -> int:
     return few - int(apart.argmax()) if apart.any() else 0
 
 
-def likely_codes(numbers: Array) -> list[int]:
+def likely_codes(numbers: Array) -> list[float]:
     """Usual codes that are further from the other sorted `numbers` than those are from each other.
 
     So is a negative one among numbers that are not.

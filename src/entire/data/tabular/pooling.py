@@ -77,10 +77,10 @@ class PooledColumn:
         return sum(part.other for part in self.parts.values()) + self._rows_of("names")
 
     @cached_property
-    def codes(self) -> list[int]:
+    def codes(self) -> list[float]:
         """Likely codes for a gap. A 99 is none if it is an ordinary number at another client."""
 
-        def is_ordinary(code: int) -> bool:
+        def is_ordinary(code: float) -> bool:
             others = (own for client, own in self.moments.items() if code not in self.parts[client].codes)
             return code > 0 and any(abs(code - own.mean) < 3 * own.deviation for own in others)
 
@@ -89,7 +89,7 @@ class PooledColumn:
         )
 
     @property
-    def clear_codes(self) -> list[int]:
+    def clear_codes(self) -> list[float]:
         return [code for code in self.codes if code in CLEAR_CODES]
 
     def clients(self, kind: Kind) -> list[str]:

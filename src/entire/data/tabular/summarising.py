@@ -18,7 +18,7 @@ from entire.data.tabular.cells import GAPS, Cells
 from entire.data.tabular.column_kinds import kind_of
 from entire.data.tabular.encoding import MAX_CATEGORIES
 from entire.data.tabular.extremes import likely_codes, without_slips
-from entire.data.tabular.identifiers import FEW_VALUES, are_ids, are_names
+from entire.data.tabular.identifiers import FEW_VALUES, are_ids, are_names, are_people
 from entire.data.tabular.rows import CORRECT_IT, LABEL_REMEDY, FileRows
 from entire.data.tabular.spelling import common_values, value_key
 from entire.data.tabular.summary import MAX_TEXT, ColumnSummary, Kind, Moments, TableSummary
@@ -116,7 +116,8 @@ def _feature(cells: Cells, kind: Kind, data: DataSection) -> dict[str, Any]:
     if moments.whole and not data.keeps(column) and are_ids(column, np.sort(cells.numbers[cells.is_number])):
         return {"kind": "ids"}
     # Another client's `4+` may make categories of a few numbers. Measurements are never listed.
-    listed = _values(cells, least) if moments.whole and _are_few(cells) else {}
+    are_listed = moments.whole and _are_few(cells) and not are_people(column, len(cells.counts()))
+    listed = _values(cells, least) if are_listed else {}
     return {"kind": "number", "moments": moments, "codes": codes, **listed}
 
 
@@ -147,7 +148,7 @@ def _moments(cells: Cells, min_count: int) -> Moments | None:
     return Moments(count=count, mean=mean, deviation=deviation, reach=reach, whole=whole)
 
 
-def _codes(cells: Cells, data: DataSection) -> list[int]:
+def _codes(cells: Cells, data: DataSection) -> list[float]:
     numbers = np.empty(0) if data.keeps(cells.column) else np.sort(cells.numbers[cells.is_number])
     return [code for code in likely_codes(numbers) if np.count_nonzero(numbers == code) >= data.min_count]
 

@@ -50,7 +50,7 @@ class ColumnSummary(_Told):
     moments: Moments | None = None
     values: dict[_Text, _Count] | None = Field(default=None, max_length=MAX_CATEGORIES)
     other: _Count = 0
-    codes: list[int] = Field(default=[], max_length=len(CODES))
+    codes: list[int | float] = Field(default=[], max_length=len(CODES))
     unexplained: float = Field(default=1.0, ge=0, le=1)
     trend: float = Field(default=0.0, ge=-1, le=1)
 
