@@ -1,7 +1,8 @@
-"""Whatever the package imports, it declares."""
+"""Whatever the package imports, it declares, and its own imports point one way."""
 
 import ast
 import re
+import subprocess
 import sys
 import tomllib
 from importlib.metadata import packages_distributions
@@ -9,7 +10,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 # The only places that may import what an extra brings.
-USERS_OF = {"flower": "flower|runs", "privacy": "privacy|accountant", "cluster": "studies"}
+USERS_OF = {"flower": "flower|cli", "privacy": "privacy|accountant", "cluster": "studies"}
 
 
 def names(requirements):
@@ -29,3 +30,9 @@ def test_every_import_is_declared_where_it_is_used():
         libraries = {module.partition(".")[0] for module in modules} - {"entire", *sys.stdlib_module_names}
         undeclared += [(place, name) for name in libraries if not declared & names(distributions.get(name, [name]))]
     assert undeclared == []
+
+
+def test_imports_keep_to_their_layers():
+    command = [Path(sys.executable).with_name("lint-imports"), "--no-cache"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert (done.returncode, "4 kept, 0 broken" in done.stdout) == (0, True), done.stdout

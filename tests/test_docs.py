@@ -3,6 +3,7 @@
 import doctest
 import os
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -19,14 +20,16 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
 
 
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
+def blocks(page, language, section=""):
+    text = (ROOT / page).read_text()
+    text = text.partition(f"## {section}")[2].partition("\n## ")[0] if section else text
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
 
 
-def follow(page, tmp_path):
+def follow(page, section, tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    script = "".join(blocks(page, "sh"))
+    script = "".join(blocks(page, "sh", section))
     done = subprocess.run(
         ["bash", "-ec", script], cwd=tmp_path, env=os.environ | {"PATH": path}, capture_output=True, text=True
     )
@@ -36,8 +39,8 @@ def follow(page, tmp_path):
 
 @pytest.mark.slow
 def test_the_hospitals_how_to(tmp_path):
-    done, folder = follow("docs/hospitals.md", tmp_path), tmp_path / "runs/hospitals"
-    assert "".join(blocks("docs/hospitals.md", "sh")).count("\n") <= 6
+    done, folder = follow("docs/quickstart.md", "From four", tmp_path), tmp_path / "runs/hospitals"
+    assert "".join(blocks("docs/quickstart.md", "sh", "From four")).count("\n") <= 6
     assert ("How the columns were read" in done.stdout, "Warning" in done.stderr) == (True, False)
     assert "peak_pulse" in (folder / "offer.html").read_text()
     statement = entire.statement(folder / "run")
@@ -50,7 +53,7 @@ def test_the_hospitals_how_to(tmp_path):
 
 @pytest.mark.slow
 def test_the_tutorial(tmp_path):
-    done = follow("docs/tutorial.md", tmp_path)
+    done = follow("docs/quickstart.md", "From past", tmp_path)
     assert "--coverage 0.97" in done.stderr
     assert "declined: plant-" in done.stdout
     assert done.stdout.endswith("This pump is worn\n")
@@ -59,7 +62,7 @@ def test_the_tutorial(tmp_path):
 
 @pytest.mark.slow
 def test_the_years_how_to(tmp_path):
-    done, folder = follow("docs/year.md", tmp_path), tmp_path / "runs/year"
+    done, folder = follow("docs/operating.md", "A year", tmp_path), tmp_path / "runs/year"
     statement = entire.statement(folder / "books")
     assert (statement.periods, statement.budget, statement.due, statement.forfeited > 0) == (4, 3500, 0, True)
     assert_files_add_up_to_paid(folder / "books", folder.glob("payout-?.csv"))
@@ -67,6 +70,7 @@ def test_the_years_how_to(tmp_path):
     assert ("is left" in done.stdout, "the ledger bears each out" in done.stdout) == (True, True)
 
 
+@pytest.mark.slow
 def test_the_screening_page(cli):
     for command in "".join(blocks("docs/screening.md", "sh")).replace("\\\n", " ").splitlines():
         done = cli(*command.split()[1:])
@@ -74,11 +78,13 @@ def test_the_screening_page(cli):
     assert done.out.count("suspended") == 2
 
 
-def test_the_python_page(tmp_path, monkeypatch):
+@pytest.mark.slow
+def test_the_python_examples(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
-    exec("".join(blocks("docs/python.md", "python")), names)
+    exec("".join(blocks("docs/quickstart.md", "python")), names)
     assert names["result"].metrics["mae"] < 0.2
+    assert len(names["runs"]) == 4
 
 
 @pytest.mark.parametrize("module", [market, mechanisms])
@@ -87,10 +93,11 @@ def test_docstring_examples(module):
     assert (failed, tried > 0) == (0, True)
 
 
-def test_every_setting_and_public_name_is_in_the_reference():
-    settings, python = ((ROOT / "docs" / page).read_text() for page in ("configuration.md", "python.md"))
-    assert [key for key in KEYS if f"`{key.rpartition('.')[2]}`" not in settings] == []
-    assert [name for name in entire.__all__ if f"`{name}" not in python] == []
+def test_the_reference_is_complete_and_up_to_date():
+    page = (ROOT / "docs/reference.md").read_text()
+    assert runpy.run_path(ROOT / "docs/make_reference.py")["up_to_date"](page) == page, "Run docs/make_reference.py."
+    assert [key for key in KEYS if f"`{key.rpartition('.')[2]}`" not in page] == []
+    assert [name for name in entire.__all__ if f"`{name}" not in page] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -16,7 +16,6 @@ import entire
 from entire.cli.app import app
 from local_federation import wait_until
 
-pytestmark = pytest.mark.slow
 ENTIRE = [sys.executable, "-m", "entire"]
 RUN = ["run", "--out", "run", "--set", "training.rounds=3"]
 
@@ -60,12 +59,14 @@ def frames(text):
 
 @pytest.mark.parametrize(("fault", "cause"), [("full", "No space"), ("pipe", "Broken pipe"), ("closed", "closed")])
 @pytest.mark.parametrize("arguments", [["design"], ["design", "--json"], ["--help"]])
+@pytest.mark.slow
 def test_lost_output_is_an_error(fault, cause, arguments):
     done = with_broken("stdout", fault, arguments)
     assert (done.returncode, done.stderr.count("\n"), cause in done.stderr) == (2, 1, True)
 
 
 @pytest.mark.parametrize("fault", ["full", "pipe", "closed"])
+@pytest.mark.slow
 def test_an_error_keeps_its_code_without_standard_error(fault):
     done = with_broken("stderr", fault, ["statement", "absent"])
     assert (done.returncode, done.stdout) == (2, "")
@@ -74,11 +75,13 @@ def test_an_error_keeps_its_code_without_standard_error(fault):
 @pytest.mark.parametrize(
     ("stream", "fault", "code"), [("stdout", "pipe", 2), ("stderr", "pipe", 0), ("stderr", "closed", 0)]
 )
+@pytest.mark.slow
 def test_a_run_outlasts_its_streams(stream, fault, code):
     assert with_broken(stream, fault, RUN).returncode == code
     assert (entire.statement("run").finished, Path("run/report.html").exists()) == (True, True)
 
 
+@pytest.mark.slow
 def test_progress_in_a_library_call_outlasts_a_closed_pipe():
     script = (
         "from entire.progress import *\nwith progress_bar('x', 1, shown=True) as advance: advance('y')\nprint('on')"
@@ -101,6 +104,7 @@ def test_progress_in_a_library_call_outlasts_a_closed_pipe():
         ["compare", "--no-train", "--out", "shut/study"],
     ],
 )
+@pytest.mark.slow
 def test_a_folder_without_permission(tmp_path, arguments):
     tmp_path.chmod(0o755)
     Path("shut").mkdir(mode=0)
@@ -174,6 +178,7 @@ def test_a_bug_is_one_line_and_can_be_reported(cli, monkeypatch):
     assert "menus.py" in dict(frames(cli("design").err))
 
 
+@pytest.mark.slow
 def test_lack_of_memory_in_our_own_code():
     limit = "import entire.cli.app, psutil, resource\nsize = psutil.Process().memory_info().vms + 20 * 2**20\n"
     Path("job.toml").write_text("#" * 50 * 2**20)
@@ -250,11 +255,13 @@ sys.addaudithook(hook)
         ("torch", "raise ImportError from None"),
     ],
 )
+@pytest.mark.slow
 def test_ctrl_c_while_a_module_loads(module, then):
     done = process(after(INTERRUPT_AT.format(module=module, then=then), *RUN))
     assert (done.returncode, done.stderr) == (130, "Interrupted.\n")
 
 
+@pytest.mark.slow
 def test_ctrl_c_while_the_processes_of_a_study_start():
     command = [*ENTIRE, "compare", "--out", "study", "--jobs", "2"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, process_group=0, preexec_fn=allow_interrupts) as study:
@@ -268,11 +275,13 @@ def test_ctrl_c_while_the_processes_of_a_study_start():
         assert (study.communicate()[1], study.returncode) == (b"Interrupted.\n", 130)
 
 
+@pytest.mark.slow
 def test_nothing_loads_before_the_boundary():
     script = "import os, sys; known = set(sys.modules); import entire.cli; print(*sorted(set(sys.modules) - known))"
     assert process([sys.executable, "-c", script]).stdout.split() == ["entire", "entire.cli", "entire.cli.boundary"]
 
 
+@pytest.mark.slow
 def test_public_names_are_the_same_for_python_and_for_type_checkers():
     tree = ast.parse(Path(entire.__file__).read_text())
     imports = [node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
@@ -283,6 +292,7 @@ def test_public_names_are_the_same_for_python_and_for_type_checkers():
     assert all(callable(names[name]) for name in entire.__all__)
 
 
+@pytest.mark.slow
 def test_a_file_that_a_users_module_leaves_open_is_written_out():
     Path("mine.py").write_text("from entire.learning.models import mlp\nlog = open('log', 'w')\nlog.write('kept')\n")
     assert process([*ENTIRE, *RUN, "--set", "model.name=mine:mlp"]).returncode == 0

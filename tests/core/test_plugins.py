@@ -83,7 +83,7 @@ def test_a_module_is_not_taken_from_an_earlier_folder(tmp_path):
 def test_an_object_need_not_be_callable(tmp_path):
     lay_out(tmp_path, "module", 7)
     assert load_object("key", "own:VALUE", tmp_path) == 7
-    with pytest.raises(InputError, match="is a int. Name a function"):
+    with pytest.raises(InputError, match=r"is a int. Name a function"):
         load_plugin("key", "own:VALUE", tmp_path)
     with pytest.raises(InputError, match="has no attribute 'VALUES'"):
         load_object("key", "own:VALUES", tmp_path)

@@ -29,7 +29,6 @@ from entire.flower.server.inbox import Allowance, inbox_of
 from entire.flower.server.transport import Node, Outgoing, Transport
 from entire.flower.superlink import guard
 
-pytestmark = pytest.mark.slow
 ALLOWANCE = Allowance(size=10_000, objects=12)
 CONSTANT = {"mask": np.ones(3, np.float32)}
 

@@ -49,15 +49,13 @@ def pickled():
 @pytest.mark.parametrize(
     "spoil",
     [
-        lambda changes: changes.update(bias=Array(np.float32([np.nan, 0, 0]))),
-        lambda changes: changes.update(weight=Array(np.zeros((6, 3), np.float32))),
-        lambda changes: changes.update(bias=Array(np.zeros(3))),
+        lambda changes: changes.update(all=Array(np.float32([np.nan] + [0] * 20))),
+        lambda changes: changes.update(all=Array(np.zeros((7, 3), np.float32))),
+        lambda changes: changes.update(all=Array(np.zeros(21))),
         lambda changes: changes.update(extra=Array(np.zeros(1, np.float32))),
-        lambda changes: changes.pop("bias"),
-        lambda changes: changes.update(bias=Array("float32", (3,), "numpy.ndarray", pickled())),
-        lambda changes: changes.update(
-            bias=Array("float32", (3,), "numpy.ndarray", pickle.dumps(np.zeros(3, np.float32)))
-        ),
+        lambda changes: changes.pop("all"),
+        lambda changes: changes.update(all=Array("float32", (21,), "numpy.ndarray", pickled())),
+        lambda changes: changes.update(all=Array("float32", (21,), "numpy.ndarray", pickle.dumps(np.zeros(21, "f4")))),
     ],
 )
 def test_a_malformed_reply_is_rejected_and_unpaid(grid, spoil):
@@ -111,7 +109,7 @@ def test_a_nonsensical_choice_counts_as_declining(grid, choice):
     assert earned(grid.serve()) == {"a": 3}
 
 
-def test_examples_are_capped_and_a_late_node_is_told_and_ignored(grid):
+def test_examples_are_capped_and_a_late_node_is_told_and_ignored(grid, caplog):
     def tamper(name, message, reply):
         if "changes" in reply.content and "late" not in grid.nodes:
             grid.join("late")
@@ -120,7 +118,7 @@ def test_examples_are_capped_and_a_late_node_is_told_and_ignored(grid):
     grid.tamper = tamper
     result = grid.serve("contracts.budget = 6\nfederation.max_examples = 4")
     assert [account.examples for account in result.statement.clients] == [4, 4]
-    assert grid.receipts("late") == [{"event": "closed"}]
+    assert caplog.text.count("not in the run: 'sign-up has closed'") == 1
 
 
 def test_unregistered_nodes_need_an_explicit_setting(grid):

@@ -13,8 +13,7 @@ from torch.utils.data import TensorDataset
 
 import entire.flower
 from entire.flower import messages
-from entire.flower.server import transport as pace
-from entire.flower.server import transport as post
+from entire.flower.server import transport
 from flower_grid import examples, make_model
 
 
@@ -29,13 +28,6 @@ def use(grid, model=make_model, data=lambda node: examples(9), **keywords):
 
 def rewrite(content, change):
     content["body"]["json"] = json.dumps(change(json.loads(content["body"]["json"])))
-
-
-def as_released(name, message, reply):
-    """Node b answers as the first release did."""
-    if name == "b":
-        rewrite(reply.content, lambda body: {key: body[key] for key in ("item", "examples", "own_loop") if key in body})
-    return reply
 
 
 def test_a_node_logs_the_work_and_its_time_even_without_a_cost(grid, caplog):
@@ -78,13 +70,16 @@ def test_a_run_that_no_node_can_do_says_why(grid):
     assert not (grid.folder / "run" / "ledger.sqlite").exists()
 
 
-def test_a_released_node_works_unless_the_job_needs_more(grid, caplog):
-    grid.tamper = as_released
-    assert signed(grid.serve()) == {"a": 3, "b": 3}
-    (grid.folder / "run").rename(grid.folder / "first")
-    assert signed(grid.serve(screening={"spot_checks": 1})) == {"a": 3}
-    assert "must be upgraded" in grid.receipts("b")[-1]["event"]
-    assert "'b' counts as declining: its entire is too old" in caplog.text
+@pytest.mark.parametrize("version", [None, messages.VERSION - 1, messages.VERSION + 1])
+def test_a_node_of_another_release_is_turned_away_with_a_message_for_both_sides(grid, caplog, version):
+    def other_release(name, message, reply):
+        if name == "b":
+            rewrite(reply.content, lambda body: {"item": 0, "examples": 9} | ({"version": version} if version else {}))
+        return reply
+
+    grid.tamper = other_release
+    assert signed(grid.serve()) == {"a": 3}
+    assert {record.module for record in caplog.records if "upgrade" in record.message.lower()} >= {"signup", "handlers"}
 
 
 def test_a_newer_server_is_declined_with_a_message_for_both_sides(grid, caplog):
@@ -97,21 +92,7 @@ def test_a_newer_server_is_declined_with_a_message_for_both_sides(grid, caplog):
 
     grid.app = newer_for_b
     assert signed(grid.serve()) == {"a": 3}
-    assert ("Upgrade it" in caplog.text, "too old" in caplog.text) == (True, True)
-
-
-def test_a_newer_node_is_turned_away_with_a_message_for_both_sides(grid, caplog):
-    def newer(name, message, reply):
-        if name == "b":
-            rewrite(reply.content, lambda body: body | {"version": messages.VERSION + 1})
-        return reply
-
-    grid.tamper = newer
-    assert signed(grid.serve()) == {"a": 3}
-    assert ("upgrade the server" in grid.receipts("b")[-1]["event"], "upgrade the server" in caplog.text) == (
-        True,
-        True,
-    )
+    assert {record.module for record in caplog.records if "upgrade" in record.message.lower()} >= {"signup", "handlers"}
 
 
 def test_a_node_never_trains_with_a_setting_that_it_does_not_know(grid):
@@ -140,13 +121,13 @@ class Adapted(nn.Module):
 
 
 @pytest.mark.parametrize(("aggregator", "copies"), [("memory", 1), ("drift", 2)])
-def test_only_what_trains_travels_except_to_a_released_node(grid, aggregator, copies):
+def test_only_what_trains_travels(grid, aggregator, copies):
     sizes, adapter = {}, 4 * (6 * 4 + 4 * 2000)
 
     def measure(name, message, reply):
         if "changes" in reply.content:
             sizes[name] = [sum(part.count_bytes() for part in one.content.values()) for one in (message, reply)]
-        return as_released(name, message, reply)
+        return reply
 
     use(grid, model=Adapted)
     grid.tamper = measure
@@ -155,27 +136,6 @@ def test_only_what_trains_travels_except_to_a_released_node(grid, aggregator, co
         "b": 3,
     }
     assert sizes["a"] == pytest.approx([copies * adapter, adapter], rel=0.1)
-    assert sizes["b"][0] > copies * adapter + 4 * 20_000
-
-
-def test_an_adapter_travels_as_one_array_and_trains_as_it_does_tensor_by_tensor(grid):
-    seen = {}
-
-    def record(name, message, reply):
-        if "changes" in reply.content:
-            seen[name] = message, reply.content["changes"]
-        return as_released(name, message, reply)
-
-    use(grid, model=Adapted)
-    grid.tamper = record
-    assert signed(grid.serve("contracts.budget = 6", model=Adapted())) == {"a": 3, "b": 3}
-    (joined, change), (named, _) = seen["a"], seen["b"]
-    assert [len(part) for part in (joined.content["parameters"], change, named.content["parameters"])] == [1, 1, 2]
-    joined.content["parameters"] = named.content["parameters"]
-    parts = grid.app(joined, SimpleNamespace(node_config=grid.configs["a"])).content["changes"]
-    (whole,) = change.values()
-    assert whole.numpy().any()
-    np.testing.assert_array_equal(whole.numpy(), np.concatenate([part.numpy().ravel() for part in parts.values()]))
 
 
 def test_other_frozen_weights_are_refused_at_sign_up(grid):
@@ -193,15 +153,14 @@ def test_private_rounds_all_take_the_same_time(grid, monkeypatch, padded):
 
     def work(name, message, reply):
         if "changes" in reply.content:
-            number = json.loads(message.content["body"]["json"])["notice"]["round"]
+            number = json.loads(messages.body_of(message.content, messages.Task).notice.receipt)["round"]
             starts.setdefault(number, []).append((clock.now, message.metadata.created_at))
             clock.now += 0.003
         return reply
 
-    for module in (pace, post):
-        monkeypatch.setattr(
-            module, "time", SimpleNamespace(monotonic=lambda: clock.now, time=lambda: clock.now, sleep=sleep)
-        )
+    monkeypatch.setattr(
+        transport, "time", SimpleNamespace(monotonic=lambda: clock.now, time=lambda: clock.now, sleep=sleep)
+    )
     grid.tamper = work
     grid.serve(
         "privacy = { epsilon = 8, insecure_repeatable = true }\n"

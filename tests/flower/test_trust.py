@@ -142,7 +142,7 @@ def test_copies_of_a_private_run_share_their_noise_only_if_they_share_everything
     seen = []
     grid.tamper = lambda name, message, reply: seen.append(messages.arrays_of(message.content, "parameters")) or reply
     start = trained(grid, settings, rounds=2, model=model(), on_round=copy if cut else None)["1.weight"]
-    start = torch.tensor([one for one in seen if one][-1]["1.weight"]) if cut else start
+    start = torch.tensor(*[one for one in seen if one][-1].values())[1400:2000].reshape(3, 200) if cut else start
     copy()
     moves = {}
     for name, one in copies.items():
@@ -154,7 +154,7 @@ def test_copies_of_a_private_run_share_their_noise_only_if_they_share_everything
         assert abs(torch.corrcoef(torch.stack([moves["first"], moves[name]]))[0, 1]) < 0.3
 
 
-def test_a_node_is_told_its_growing_delta_and_both_sides_can_cap_it(grid, cli):
+def test_a_node_is_told_its_growing_delta_and_both_sides_can_cap_it(grid, cli, caplog):
     grid.join("wary", max_delta=3e-5)
     grid.join("strict", max_delta=1e-6)
     menus = []
@@ -178,7 +178,7 @@ def test_a_node_is_told_its_growing_delta_and_both_sides_can_cap_it(grid, cli):
     grid.join("new")
     result = grid.serve(PRIVATE + later(4) + "privacy.max_delta = 4e-5", rounds=1, resume=True)
     assert {one.name for one in result.statement.clients if one.status == "active"} == {"new"}
-    assert "over privacy.max_delta" in grid.receipts("a")[-2]["event"]
+    assert "over privacy.max_delta" in caplog.text
 
 
 def test_delta_has_a_limit_by_default(grid):

@@ -32,8 +32,8 @@ class Link:
         self.replies, self.objects, self.dropped = {}, {}, []
         self._base_url, self._client = "", SimpleNamespace(post=lambda *_, **__: httpx.Response(404))
 
-    def push_messages(self, messages):
-        (message,) = messages
+    def push_messages(self, pushed):
+        (message,) = pushed
         message.metadata.__dict__["_message_id"] = message.object_id
         node, (start, end) = message.metadata.dst_node_id, self.spans[message.metadata.dst_node_id]
         reply = Message(messages.pack(None, changes={k: v + node for k, v in self.changes.items()}), reply_to=message)

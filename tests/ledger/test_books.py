@@ -40,7 +40,7 @@ NEXT_PERIOD = e.PeriodOpened(added=10, capped=True, rounds=3, settings={}, menus
 def books_of(history):
     books = Books()
     for entry in history:
-        books.add(e.Posted(books.length + 1, now(), entry))
+        books.add(e.Posted(books.length + 1, now(), entry, ""))
     return books
 
 
@@ -84,7 +84,7 @@ def test_an_entry_that_breaks_a_rule_is_not_counted(further, complaint):
     books = books_of([*HISTORY, *further[:-2]])
     with pytest.raises(BrokenRuleError, match=complaint):
         for entry in further[-2:]:
-            books.add(e.Posted(books.length + 1, now(), entry))
+            books.add(e.Posted(books.length + 1, now(), entry, ""))
 
 
 def test_an_entry_that_breaks_a_rule_is_not_written(tmp_path):

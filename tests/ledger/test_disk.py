@@ -5,6 +5,7 @@ import sqlite3
 import stat
 import sys
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, nullcontext
 from pathlib import Path
 from types import SimpleNamespace
@@ -16,6 +17,7 @@ import entire
 from entire.core.files import write_whole
 from entire.ledger.bookkeeper import keeping_books, reading
 from entire.ledger.folder import locked
+from entire.ledger.migrations import migrate
 from programmes import period
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="Modes are POSIX's.")
@@ -168,8 +170,8 @@ def test_a_ledger_of_format_2_gets_its_new_version_before_any_new_entry_and_keep
             stored.extractall()
         _, hashes = version_and_hashes()
         if "rule" in command:
-            with locked(Path("run")):
-                assert "earlier release" in cli(*command).err
+            with locked(Path("run")), ThreadPoolExecutor() as other_command:
+                assert "earlier release" in str(other_command.submit(migrate, Path("run")).exception())
         assert (entire.verify("run").format, version_and_hashes()) == (2, (2, hashes))
         assert cli(*command).code == 0
         version, now = version_and_hashes()

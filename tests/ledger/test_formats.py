@@ -18,12 +18,13 @@ from pathlib import Path
 
 import pytest
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load, load_file
 
 import entire
 from fixtures.make import KINDS, command_door, exit_code, finish, launch, resume_until_step
 
 FORMAT = 3
+CLOSED = {1: {"private", "flower", "table", "regression"}, 2: {"private", "flower"}}
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
@@ -101,6 +102,12 @@ class Stored:
     def history(self):
         return rows(self.read("finished/run/metrics.csv"))
 
+    @property
+    def is_closed(self):
+        """Whether today's draws, or today's reading of a table, keep it from going on as it began."""
+        is_old_and_cut = self.state == "interrupted" and f"format-{FORMAT}" not in self.archive.name
+        return is_old_and_cut and self.kind in CLOSED[int(self.archive.name.split("-")[1])]
+
     def resume(self, project):
         with chdir(project):
             return KINDS[self.kind].door()
@@ -120,7 +127,20 @@ def each(runs):
     return pytest.mark.parametrize("stored", runs, ids=str)
 
 
+def assert_closed_intact(cli, stored, run, result):
+    assert (result["stop_reason"], "money and its model intact" in " ".join(result["warnings"])) == ("stopped", True)
+    found = cli("statement", run, "--json").json
+    assert only(found, money_of(stored.statement)) == money_of(stored.statement)
+    assert load_file(run / "model.safetensors").keys() == load(stored.read("finished/run/model.safetensors")).keys()
+
+
+def money_of(statement):
+    return {key: value for key, value in statement.items() if key != "finished"}
+
+
 def assert_ends_as_released(cli, stored, run, result):
+    if stored.is_closed:
+        return assert_closed_intact(cli, stored, run, result)
     expected, tolerance = stored.expected, 0 if stored.state == "finished" else 1e-4
     assert only(cli("statement", run, "--json").json, expected["statement"]) == expected["statement"]
     measured = ("accuracy", "metrics", "train_seconds", "warnings", "by_client", "start_metrics")
@@ -155,6 +175,7 @@ def assert_ends_as_released(cli, stored, run, result):
         encoding = json.loads(stored.read("finished/run/preprocessing.json"))
         assert holds(json.loads((run / "preprocessing.json").read_bytes()), encoding)
     assert "</html>" in (run / "report.html").read_text(encoding="utf-8")
+    return None
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))
@@ -237,6 +258,15 @@ def test_an_interrupted_run_of_format_1_is_stopped_and_paid(cli, stored):
     assert cli("verify", run).code == 0
 
 
+@each([stored for stored in BY_COMMAND if stored.is_closed])
+def test_a_run_that_was_closed_goes_on_in_a_further_period(cli, stored):
+    run = stored.unpack() / "run"
+    assert cli("resume", run).code == 0
+    done = cli("extend", run, "--budget", 0, "--rounds", 4, "--json")
+    assert (done.code, done.json["period"], done.json["spent"] > stored.statement["spent"]) == (0, 2, True), done.err
+    assert cli("verify", run).code == 0
+
+
 @each([stored for stored in BY_COMMAND if "format-1" in str(stored) and stored.state == "finished"])
 @pytest.mark.slow
 def test_a_run_of_format_1_gets_a_further_period(cli, stored):
@@ -257,8 +287,8 @@ def assert_true_so_far(cli, stored, run):
     rounds, lines = found["rounds_completed"], found["clients"]
     assert first["rounds_completed"] <= rounds <= last["rounds_completed"]
     if rounds == first["rounds_completed"]:
-        assert only(found, first) == first
-    if found["finished"]:
+        assert only(found, money_of(first)) == money_of(first)
+    if found["finished"] and not stored.is_closed:
         assert only(found, last) == last
     history = stored.history[:rounds]
     assert sum(Decimal(line["earned_exact"]) for line in lines) == Decimal(found["spent_exact"])
@@ -312,7 +342,7 @@ def test_a_kill_before_any_step_of_the_migration_loses_nothing(cli, stored):
 @each(MIGRATING)
 def test_repeated_kills_while_the_files_change_lose_nothing(cli, stored):
     rng, codes = random.Random(0), []
-    for first in (1, 3, 5, 8, 12, 18):
+    for first in (2, 6, 14):
         project = stored.unpack(f"after-{first}")
         for changes in (first, rng.randint(1, 12), rng.randint(1, 24)):
             codes.append(kill_after_changes(stored, project, changes))

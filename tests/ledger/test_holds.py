@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import entire
 from entire.config.loading import changed
-from entire.core.weights import Layout, Weights
+from entire.core.weights import Weights
 from entire.ledger import entries
 from entire.ledger.bookkeeper import keeping_books
 from entire.ledger.holds import Holds
@@ -21,8 +21,7 @@ from entire.ledger.verdicts import Verdict
 from entire.ledger.verification import verify
 from entire.server.coordinator import Coordinator, UpdateChecks
 from entire.server.global_model import initial_state
-from entire.server.learner import Learner
-from support import ScriptedFleet, opening, simple_config, simple_terms
+from support import ScriptedFleet, VectorLearner, opening, simple_config, simple_terms
 
 OUTCOMES = {"p": "passed", "f": "failed", "a": "abstained"}
 
@@ -56,7 +55,7 @@ def play(folder, scripts, rounds, *, cap=None, price=Fraction(10**6), rulings=No
 
     with keeping_books(folder) as keeper:
         keeper.ledger._connection.execute("PRAGMA synchronous = OFF")
-        learner = Learner(Layout({"w": (len(scripts),)}), lambda _: {})
+        learner = VectorLearner({"w": (len(scripts),)})
         coordinator = Coordinator(config, keeper, fleet, learner, UpdateChecks(screen), None)
         stop_reason = coordinator.run(after)
         with keeper.transaction():

@@ -148,9 +148,7 @@ def test_a_private_runs_receipts_say_nothing_of_the_ledgers_length_and_still_ver
     assert cli("verify", "run", "--receipts", "a").code == 0
 
 
-def test_released_receipts_are_called_unsigned(cli):
+def test_unsigned_receipts_prove_nothing(cli):
     with zipfile.ZipFile(Path(__file__).parents[1] / "fixtures/format-1-kinds.zip") as archive:
-        old = archive.extract("flower/finished/receipts/north")
-    done = cli("verify", old)
-    assert (done.code, "unsigned" in done.out, "prove nothing" in done.err) == (0, True, True)
-    assert cli("verify", old, "--key", write_key(Path("own"))).code == 1
+        done = cli("verify", archive.extract("flower/finished/receipts/north"))
+    assert (done.code, "sign" in done.out + done.err) == (1, True)

@@ -48,7 +48,7 @@ class Market:
         offer, first = self.sign([parts, *others], self.money)
         opened, period = opening(ROUNDS)
         history = [opened, period.model_copy(update={"menus": [_offered_menu(offer)]}), first]
-        books = Books().read(entries.Posted(number, now(), entry) for number, entry in enumerate(history, 1))
+        books = Books().read(entries.Posted(number, now(), entry, "") for number, entry in enumerate(history, 1))
         left = (self.money - sum(first.terms[pick].reward for pick in first.picks)) * self.carries
         seconds = [self.sign([cost, *others], self.money + left, books)[1] for cost in COSTS]
         return np.array(

@@ -13,6 +13,7 @@ from torch.utils.data import TensorDataset
 
 import entire
 from entire.data.examples import data_digest, prepared
+from entire.ledger.migrations import is_same_data
 from entire.torch.evaluation import Evaluator
 from entire.torch.fast import kernel
 from entire.torch.network import Network
@@ -128,20 +129,19 @@ def test_other_examples_in_user_dicts_are_refused_on_resuming(tmp_path):
     assert train(nn.Linear(6, 3), as_user_dicts(0), tmp_path, rounds=3, resume=True).rounds_completed == 3
 
 
-def test_a_run_whose_digest_saw_the_keys_alone_still_resumes(tmp_path, monkeypatch):
+def test_an_earlier_format_whose_digest_saw_the_keys_alone_is_taken_at_its_word():
     keys = "xy".encode("utf-32-le") * 8
     stored = hashlib.sha256(b"c0\x008\x00" + keys + b"c1\x008\x00" + keys).hexdigest()
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("entire.runs.builders.simulated.data_digest", lambda datasets: stored)
-        train(nn.Linear(6, 3), as_user_dicts(0), tmp_path, rounds=3, on_round=cut)
-    assert train(nn.Linear(6, 3), as_user_dicts(0), tmp_path, rounds=3, resume=True).rounds_completed == 3
+    today = data_digest([(f"c{n}", prepared("", own, None)) for n, own in enumerate(as_user_dicts(0))])
+    periods = [SimpleNamespace(data_digest=stored, format=number) for number in (2, 3)]
+    assert [is_same_data(period, today) for period in periods] == [True, False]
 
 
 @pytest.mark.skipif(kernel.descend is None, reason="The kernel is not built.")
 @pytest.mark.filterwarnings("ignore:The run was trained by")
-@pytest.mark.parametrize(("features", "is_told"), [(1400, True), (6, False)])
-def test_resuming_with_another_kernel_is_told_where_it_matters(tmp_path, monkeypatch, features, is_told):
-    job = nn.Linear(features, 3), blobs([8, 8], features=features), tmp_path
+@pytest.mark.parametrize(("last", "is_told"), [((), True), ((nn.Tanh(),), False)])
+def test_resuming_with_another_kernel_is_told_where_it_matters(tmp_path, monkeypatch, last, is_told):
+    job = nn.Sequential(nn.Linear(6, 3), *last), blobs([8, 8]), tmp_path
     with pytest.raises(KeyboardInterrupt):
         train(*job, rounds=3, on_round=cut)
     monkeypatch.setattr(kernel, "descend", None)

@@ -42,7 +42,7 @@ def linear():
 @pytest.mark.slow
 def test_the_manuals_aggregator_runs_through_compare_and_a_resume(cli):
     example = (ROOT / "examples/own_aggregator.py").read_text()
-    assert example in (ROOT / "docs/extending.md").read_text()
+    assert example in (ROOT / "docs/architecture.md").read_text()
     assert len(example.splitlines()) <= 20
     shutil.copy(ROOT / "examples/own_aggregator.py", ".")
     Path("interrupted.py").write_text(INTERRUPTED)

@@ -1,5 +1,6 @@
 """A finished run predicts from raw rows, exactly as it was tested."""
 
+import json
 import shutil
 import sys
 import zipfile
@@ -9,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from safetensors.numpy import load_file
 from sklearn.datasets import load_digits
 from sklearn.metrics import log_loss, root_mean_squared_error
 from torch import nn
@@ -126,15 +128,26 @@ def test_a_released_run_predicts_and_is_left_as_it_is(cli, tmp_path, kind):
         archive.extractall(members=[name for name in archive.namelist() if name.startswith(f"{kind}/")])
     project = tmp_path / kind / "finished"
     config, before = load_config(project / "entire.toml"), (project / "run/ledger.sqlite").read_bytes()
-    tested, data = load_corpus(config, first_rules=True).test.rows, config.locate(config.data.file)
+    data, weights = config.locate(config.data.file), load_file(project / "run/model.safetensors")
     done = cli("predict", project / "run", data, "--out", "out.csv")
     assert done.code == 0, done.err
-    out, reported = pd.read_csv("out.csv").iloc[tested], pd.read_csv(project / "run/metrics.csv").iloc[-1]
+    out, encoding = pd.read_csv("out.csv"), json.loads((project / "run/preprocessing.json").read_text())
+    inputs = np.column_stack(
+        [
+            out[[one["column"]]].to_numpy() == np.array(one["categories"])
+            if one.get("categories")
+            else (out[one["column"]] - one["mean"]) / one["deviation"]
+            for one in encoding["features"]
+        ]
+    )
     if kind == "table":
-        assert log_loss(out["state"], out["probability_worn"]) == pytest.approx(reported["loss"], rel=1e-4)
+        scores = np.tanh(inputs @ weights["0.weight"].T + weights["0.bias"]) @ weights["2.weight"].T + weights["2.bias"]
+        np.testing.assert_allclose(out["probability_worn"], 1 / (1 + np.exp(scores[:, 0] - scores[:, 1])), atol=1e-5)
     else:
-        error = root_mean_squared_error(out[config.data.label], out["prediction"])
-        assert error == pytest.approx(reported["rmse"], rel=1e-4)
+        standard = inputs @ weights["weight"][0] + weights["bias"]
+        np.testing.assert_allclose(
+            out["prediction"], encoding["label"]["mean"] + encoding["label"]["deviation"] * standard, rtol=1e-5
+        )
     assert (project / "run/ledger.sqlite").read_bytes() == before
     assert "not finished" in cli("predict", f"{kind}/interrupted/run", data, "--out", "other.csv").err
 

@@ -1,6 +1,7 @@
 """Models of transformers and peft, built tiny from a configuration, and others that have learnt already."""
 
 import copy
+import sys
 import warnings
 from pathlib import Path
 
@@ -110,9 +111,14 @@ def test_a_language_models_perplexity_is_that_of_the_whole_test_set_and_falls(tm
     assert result.metrics["perplexity"] < result.start_metrics["perplexity"] / 2
 
 
-def test_the_product_imports_neither_library():
-    source = "".join(path.read_text() for path in Path(entire.__file__).parent.rglob("*.py"))
-    assert not [name for name in ("transformers", "peft") if f"import {name}" in source or f"from {name}" in source]
+def test_a_warm_start_needs_neither_library(tmp_path, monkeypatch):
+    for name in [name for name in sys.modules if name.partition(".")[0] in ("transformers", "peft")]:
+        monkeypatch.setitem(sys.modules, name, None)
+    torch.save(learnt().state_dict(), tmp_path / "start.pt")
+    fresh = nn.Sequential(nn.Linear(6, 8), nn.BatchNorm1d(8), nn.Linear(8, 3))
+    *datasets, test = blobs([20, 20, 100])
+    result = train(fresh, datasets, tmp_path / "run", test=test, start=tmp_path / "start.pt", **FINETUNE)
+    assert result.start_metrics["accuracy"] > 0.9
 
 
 def test_an_update_is_that_of_pytorchs_adamw(tmp_path):

@@ -72,7 +72,7 @@ def shifted(inputs, sites):
 
 @pytest.fixture
 def nobody_alone(monkeypatch):
-    monkeypatch.setattr("entire.runs.period_evaluation.MOST_ALONE", 0)
+    monkeypatch.setattr("entire.server.period_evaluation.MOST_ALONE", 0)
 
 
 @pytest.mark.slow

@@ -2,21 +2,21 @@ import numpy as np
 import pytest
 import torch
 
-from entire.core.weights import Layout, Weights, split
+from entire.core.weights import Weights, split
 from entire.server.global_model import GlobalModel, initial_state
 from entire.server.method import Method
 from entire.server.optimisers.base import Adam, parameter_change
 from entire.server.optimisers.muon import Muon
 from entire.server.optimisers.whitened import Whitened
-from support import simple_config
+from support import VectorLearner, simple_config
 
 
 def server(start, aggregator="unbiased", shares=(0.25, 0.75), **training):
-    config, layout = (
+    config, learner = (
         simple_config(10, aggregator, **training),
-        Layout({"w": start.parameters.shape}, list(start.buffers)),
+        VectorLearner({"w": start.parameters.shape}, start.buffers),
     )
-    return GlobalModel(Method.of(config), config.training, layout, np.array(shares), initial_state(start))
+    return GlobalModel(Method.of(config), config.training, learner, np.array(shares), initial_state(start))
 
 
 def started(optimiser, shapes):

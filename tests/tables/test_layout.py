@@ -32,7 +32,6 @@ def patients(count=300):
         {(50, 0): '"7', (250, 3): 'well"'},
         {(50, 3): '"well', (250, 3): 'a 5" cut'},
         {(50, 3): '"well'},
-        {(50, 1): 'e,ast,"east', (150, 1): 'east"'},
     ],
 )
 def test_stray_quotes_that_swallow_rows_are_refused_with_their_line(tmp_path, delimiter, strays):
@@ -165,7 +164,14 @@ def test_a_row_without_height_is_hidden(tmp_path):
     book = openpyxl.Workbook()
     for row in patients(5):
         book.active.append(row)
-    book.active.row_dimensions[3].height = 0.0
+    book.active.row_dimensions[3].height = 0.1
     book.save(tmp_path / "table.xlsx")
     with pytest.raises(EntireError, match="row 3, is hidden"):
         read_table(tmp_path / "table.xlsx", TableOptions())
+
+
+def test_a_stray_quote_is_refused_also_on_a_line_with_a_stray_comma(tmp_path):
+    rows = patients()
+    rows[50][1], rows[150][1] = '"east,wing', 'east"'
+    with pytest.raises(EntireError, match="line 51, opens a quote"):
+        read(tmp_path, map(",".join, rows))

@@ -31,7 +31,7 @@ from entire.torch.objective import Objective
 from entire.torch.trainer import PlainTrainer
 
 CPU = torch.device("cpu")
-LOCAL = LocalTraining(epochs=2, batch_size=16, learning_rate=0.01)
+LOCAL = LocalTraining(local_epochs=2, batch_size=16, learning_rate=0.01)
 ALONE = Alone(optimiser="muon", rounds=5, server_learning_rate=0.2, server_momentum=0.3, server_decay=1.0, seed=0)
 
 

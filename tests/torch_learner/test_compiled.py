@@ -113,7 +113,9 @@ def assert_same_updates(weights, trainer, plain, local, *, drift):
 @pytest.mark.parametrize(("batch_size", "drift"), [(10, True), (30, False), (1, False)])
 @pytest.mark.parametrize("name", [name for name in MODELS if name != "regression"])
 def test_it_gives_autograds_update(name, batch_size, drift, calls):
-    local = LocalTraining(epochs=2, batch_size=batch_size, learning_rate=0.01, reference_steps=6 if drift else None)
+    local = LocalTraining(
+        local_epochs=2, batch_size=batch_size, learning_rate=0.01, reference_steps=6 if drift else None
+    )
     assert_same_updates(*set_up(name), local, drift=drift)
     assert len(calls) == len(SIZES)
 
@@ -127,7 +129,7 @@ def test_it_gives_autograds_update(name, batch_size, drift, calls):
     ],
 )
 def test_it_weighs_classes_and_personalises_and_regresses(name, extras, calls):
-    local = LocalTraining(epochs=2, batch_size=8, learning_rate=1e-3 if name != "regression" else 1e-4, **extras)
+    local = LocalTraining(local_epochs=2, batch_size=8, learning_rate=1e-3 if name != "regression" else 1e-4, **extras)
     assert_same_updates(*set_up(name), local, drift=True)
     assert len(calls) == len(SIZES)
 
@@ -135,8 +137,11 @@ def test_it_weighs_classes_and_personalises_and_regresses(name, extras, calls):
 @pytest.mark.parametrize("name", ["reference", "LeNet"])
 def test_a_client_with_a_gap_in_its_data_sends_nan_and_spoils_no_other(name, calls):
     weights, trainer, plain = set_up(name)
-    trainer._datasets[1].inputs[trainer._datasets[1].rows[5]].view(-1)[70] = np.nan
-    local, turns = LocalTraining(epochs=1, batch_size=10, learning_rate=0.01), [Turn(n, Assignment(0)) for n in (1, 0)]
+    plain.datasets[1].inputs[plain.datasets[1].rows[5]].view(-1)[70] = np.nan
+    local, turns = (
+        LocalTraining(local_epochs=1, batch_size=10, learning_rate=0.01),
+        [Turn(n, Assignment(0)) for n in (1, 0)],
+    )
     spoilt, sound = trainer.train(weights, local, turns)
     assert np.isnan(spoilt.parameters).any()
     np.testing.assert_allclose(sound.parameters, plain.train(weights, local, turns[1:])[0].parameters, atol=2e-6)
@@ -162,7 +167,7 @@ def test_a_client_with_a_gap_in_its_data_sends_nan_and_spoils_no_other(name, cal
 @pytest.mark.parametrize("name", ["reference", "own convolutions"])
 def test_arrays_that_do_not_fit_are_refused(name, place, spoil, calls):
     weights, trainer, _ = set_up(name)
-    local = LocalTraining(epochs=1, batch_size=10, learning_rate=0.01)
+    local = LocalTraining(local_epochs=1, batch_size=10, learning_rate=0.01)
     trainer.train(weights, local, [Turn(0, Assignment(0, weights.parameters))])
     arguments = list(calls[0])
     arguments[place] = spoil(arguments[place])
@@ -173,7 +178,7 @@ def test_arrays_that_do_not_fit_are_refused(name, place, spoil, calls):
 def test_work_in_several_calls_gives_the_same_bytes(calls, monkeypatch):
     weights, trainer, _ = set_up("reference")
     local, turns = (
-        LocalTraining(epochs=2, batch_size=10, learning_rate=0.01),
+        LocalTraining(local_epochs=2, batch_size=10, learning_rate=0.01),
         [Turn(1, Assignment(0, weights.parameters))],
     )
     (whole,) = trainer.train(weights, local, turns)
@@ -184,7 +189,7 @@ def test_work_in_several_calls_gives_the_same_bytes(calls, monkeypatch):
 
 def test_stopped_threads_leave_a_client_unfinished(calls, monkeypatch):
     (weights, trainer, _), begun = set_up("reference"), threading.Event()
-    local, threads = LocalTraining(epochs=100, batch_size=1, learning_rate=0.01), Threads(trainer, 1)
+    local, threads = LocalTraining(local_epochs=100, batch_size=1, learning_rate=0.01), Threads(trainer, 1)
     monkeypatch.setattr(compiled, "_AT_ONCE", 1)
     monkeypatch.setattr(kernel, "descend", lambda *given: (calls.append(given), begun.set(), time.sleep(0.01)))
     threads.train(weights, local, [Turn(1, Assignment(0))], 1)
@@ -227,4 +232,4 @@ def test_other_convolutions_are_left_to_pytorch(settings):
 @pytest.mark.parametrize("name", ["reference", "LeNet"])
 def test_without_it_pytorch_gives_the_update(name, monkeypatch):
     monkeypatch.setattr(kernel, "descend", None)
-    assert_same_updates(*set_up(name), LocalTraining(epochs=2, batch_size=10, learning_rate=0.01), drift=True)
+    assert_same_updates(*set_up(name), LocalTraining(local_epochs=2, batch_size=10, learning_rate=0.01), drift=True)

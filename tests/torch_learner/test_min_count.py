@@ -27,7 +27,7 @@ from fixtures.make import write_table
 from flower_grid import examples, make_model
 from support import blobs, posted, train
 
-LOCAL = LocalTraining(epochs=1, learning_rate=0.01)
+LOCAL = LocalTraining(local_epochs=1, learning_rate=0.01)
 ALONE = Alone(optimiser="sgd", rounds=1, server_learning_rate=1.0, server_momentum=0.0, server_decay=0.0, seed=0)
 
 

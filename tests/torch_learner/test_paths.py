@@ -12,6 +12,7 @@ from entire.config.resolved import LocalTraining
 from entire.core.weights import Assignment
 from entire.data.examples import packed
 from entire.server.learner import Turn
+from entire.torch.fast import kernel
 from entire.torch.fast.trainer import CompiledTrainer
 from entire.torch.fast.trainer_selection import choose_trainer
 from entire.torch.models import ModelSpec, cnn, mlp
@@ -59,17 +60,15 @@ def twice():
     return nn.Sequential(nn.Flatten(), shared, nn.ReLU(), shared, nn.Linear(64, 3))
 
 
-STACKED = {
+COMPILED = {
     "built-in": lambda: mlp(SPEC),
     "own": Own,
-    "own, with a method": lambda: Own(lambda hidden: hidden.tanh()),
+    "own, with a method": lambda: Own(lambda hidden: hidden.relu()),
     "linear": lambda: nn.Sequential(nn.Flatten(), nn.Linear(64, 3)),
-    "deep": lambda: nn.Sequential(
-        nn.Flatten(), nn.Linear(64, 9), nn.Sigmoid(), nn.Linear(9, 5), nn.Tanh(), nn.Linear(5, 3)
-    ),
+    "cnn": lambda: cnn(SPEC),
 }
 OTHERS = {
-    "cnn": lambda: cnn(SPEC),
+    "smooth": lambda: nn.Sequential(nn.Flatten(), nn.Linear(64, 9), nn.Sigmoid(), nn.Linear(9, 3), nn.Tanh()),
     "reflected padding": lambda: nn.Sequential(
         nn.Conv2d(1, 2, 3, padding=1, padding_mode="reflect"), nn.Flatten(), nn.Linear(128, 3)
     ),
@@ -109,23 +108,23 @@ def textbook_update(model, dataset, local, assignment):
     "device", ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
 )
 @pytest.mark.parametrize("drift", [False, True])
-@pytest.mark.parametrize("name", STACKED | OTHERS)
+@pytest.mark.parametrize("name", COMPILED | OTHERS)
 def test_every_path_gives_the_textbook_loops_update(name, drift, device):
     if (name, device) == ("dropout", "cuda"):
         pytest.skip("a GPU draws other masks")
     torch.manual_seed(0)
-    model = (STACKED | OTHERS)[name]()
+    model = (COMPILED | OTHERS)[name]()
     datasets = [TensorDataset(torch.randn(size, 1, 8, 8), torch.randint(3, (size,))) for size in (11, 47, 1, 30, 4, 47)]
     network = Network(model, torch.device(device))
     weights, local = (
         network.read(),
-        LocalTraining(epochs=2, batch_size=10, learning_rate=0.05, reference_steps=6 if drift else None),
+        LocalTraining(local_epochs=2, batch_size=10, learning_rate=0.05, reference_steps=6 if drift else None),
     )
     corrections = np.random.default_rng(0).normal(0, 0.01, (6, len(weights.parameters))).astype(np.float32)
     turns = [Turn(index, Assignment(100 + index, corrections[index] if drift else None)) for index in range(6)]
 
     trainer = choose_trainer(network, packed(datasets), functional.cross_entropy, None)
-    assert isinstance(trainer, CompiledTrainer) == (name in STACKED)
+    assert isinstance(trainer, CompiledTrainer) == (name in COMPILED and device == "cpu" and bool(kernel.descend))
     for turn, update in zip(turns, trainer.train(weights, local, turns), strict=True):
         expected = textbook_update(model, datasets[turn.dataset], local, turn.assignment)
         assert np.abs(expected).max() > 1e-3
@@ -142,15 +141,6 @@ def test_a_model_with_mixed_precision_takes_the_plain_path():
 
     trainer = choose_trainer(Network(Mixed(model), torch.device("cpu")), datasets, functional.cross_entropy, None)
     assert not isinstance(trainer, CompiledTrainer)
-
-
-def test_the_built_in_cnn_runs_in_the_blocked_layout():
-    datasets = packed([TensorDataset(torch.randn(4, 1, 8, 8), torch.randint(3, (4,)))])
-    network = Network(cnn(SPEC), torch.device("cpu"))
-    trainer, layouts = choose_trainer(network, datasets, functional.cross_entropy, None), []
-    network.module[3].register_forward_pre_hook(lambda _, inputs: layouts.append(inputs[0].is_mkldnn))
-    trainer.train(network.read(), LocalTraining(epochs=1, batch_size=4, learning_rate=0.1), [Turn(0, Assignment(0))])
-    assert layouts == [torch.backends.mkldnn.is_available()]
 
 
 @pytest.mark.parametrize("loss", [nn.CrossEntropyLoss(label_smoothing=0.1), functional.multi_margin_loss])

@@ -18,7 +18,7 @@ def test_the_personal_part_of_a_blank_model_is_scikit_learns_penalised_fit(regre
     model = nn.Linear(6, 1 if regression else 3)
     nn.utils.vector_to_parameters(torch.zeros(21), model.parameters())
     dataset = TensorDataset(inputs, labels[:, None].float() if regression else labels)
-    local = LocalTraining(epochs=1, learning_rate=0.1, personalise=True, reports_fit=True)
+    local = LocalTraining(local_epochs=1, learning_rate=0.1, personalise=True, reports_fit=True)
     part = personal_part(
         Objective(Network(model, torch.device("cpu")), torch.nn.functional.cross_entropy), dataset, local, slopes=True
     )

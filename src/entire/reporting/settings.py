@@ -16,6 +16,8 @@ def applying(books: Books) -> dict[str, Any]:
     """The latest period's."""
     settings = dict(dotted(books.period.opened.settings))
     is_table, has_file = "features" in (books.opened.encoding or {}), bool(settings["data.file"])
+    if settings["data.partition"] != "dirichlet":
+        del settings["data.concentration"]
     holds = {
         Applies.REAL if books.is_real else Applies.SIMULATED: True,
         Applies.DESIGNED_MENU: not books.has_given_menu,

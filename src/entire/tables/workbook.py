@@ -116,4 +116,4 @@ def _check_layout(path: Path, parser: _Parser, numbers: Array, filled: Array, fi
 
 
 def _is_hidden(looks: Mapping[str, str]) -> bool:
-    return looks.get("hidden") in ("1", "true") or float(looks.get("ht") or looks.get("width") or 1) == 0
+    return looks.get("hidden") in ("1", "true") or float(looks.get("ht") or looks.get("width") or 1) < 0.5
