@@ -19,7 +19,7 @@ def faults(message, context, call_next):
     """A node's setting `fault_3="nan"` spoils its reply to round 3, and `fault` every reply."""
     if message.metadata.message_type != "train.entire":
         return call_next(message, context)
-    number = json.loads(message.content["body"]["json"])["notice"]["round"]
+    number = json.loads(json.loads(message.content["body"]["json"])["notice"]["receipt"])["round"]
     if "dates" in context.node_config:
         with Path(context.node_config["dates"]).open("a") as file:
             file.write(json.dumps([number, message.metadata.created_at]) + "\n")
@@ -36,8 +36,8 @@ def faults(message, context, call_next):
             noise = np.random.default_rng().normal(0, change.numpy().std(), change.shape)
             reply.content["changes"][name] = Array(noise.astype(np.float32))
     elif fault:
-        spoilt = np.full(10, np.nan) if fault == "nan" else np.zeros(11)
-        reply.content["changes"]["3.bias"] = Array(spoilt.astype(np.float32))
+        change = reply.content["changes"]["all"].numpy()
+        reply.content["changes"]["all"] = Array(change * np.float32("nan") if fault == "nan" else change[1:])
     return reply
 
 

@@ -217,49 +217,6 @@ def cheating_node(drill):
     row("a node that sends noise", f"suspended after {south.delivered} updates, all their pay held", drill.summary)
 
 
-def released_node(drill, source):
-    """The app that the first release wrote, and a node that still runs that release, beside one of today."""
-    data, templates = write_digits(drill.folder, ["old", "new"]), source / "entire/cli/templates/flower"
-    for name in ("app.py", "pyproject.toml", "entire.toml"):
-        shutil.copy(templates / f"{name}.txt", drill.app / name)
-    # The upgrade step, without which the server refuses an app that would send its settings to the nodes.
-    for name, before, after in (
-        ("app.py", 'Path(__file__).with_name("entire.toml")', repr(str(drill.app / "entire.toml"))),
-        ("pyproject.toml", "[tool.flwr.app]\n", '[tool.flwr.app]\nfab-exclude = ["entire.toml"]\n'),
-    ):
-        (drill.app / name).write_text((drill.app / name).read_text().replace(before, after))
-    drill.start_link()
-    for name in data:
-        drill.make_key(name)
-        drill.start_node(name, source=source if name == "old" else None, cost_per_round=PRICE, data=data[name])
-
-    def delivered(out, settings=""):
-        (drill.app / "entire.toml").write_text(
-            f'market = {{ clients = 2, costs = [{PRICE}], costs_per = "round" }}\n'
-            f"contracts.budget = {4 * PRICE}\ntraining.rounds = 2\n{settings}"
-        )
-        drill.finish(drill.submit(out=str(drill.folder / out)))
-        return {account.name: account.delivered for account in entire.statement(drill.folder / out).clients}
-
-    assert delivered("plain") == {"old": 2, "new": 2}
-    assert float(drill.receipts("old")[-1]["earned"]) == 2 * PRICE
-    row(
-        "a released node, in a released app",
-        "it delivered every round, and was told its total",
-        "2 rounds; paid 8 of 8",
-    )
-    assert delivered("checked", "screening.spot_checks = 1") == {"new": 2}
-    assert "must be upgraded" in drill.receipts("old")[-1]["event"]
-    row("the same, with spot checks", "it was told to upgrade, and not signed", "2 rounds")
-    drill.call("entire", "init", "--flower", "app", "--tables", "--force")
-    try:
-        delivered("tables", 'data.label = "y"')  # The other node's file is no table, so this run has nobody.
-    except RunFailedError as error:
-        assert "did not describe their tables" in str(error), error
-    assert "too old to train on tables. Upgrade it." in (drill.folder / "old.log").read_text()
-    row("the same, in an app for tables", "its log told it to upgrade", "refused before sign-up")
-
-
 def private_rounds(drill):
     """Each node is invited to about every other round, and notes the time that each invitation bears."""
     dates = drill.folder / "dates"
@@ -326,7 +283,7 @@ def memory(drill):
     from entire.flower import messages
 
     model = nn.Linear(1000, 1000)
-    changes = {name: tensor.numpy() for name, tensor in model.state_dict().items()}
+    changes = {"all": nn.utils.parameters_to_vector(model.parameters()).detach().numpy()}
     TaskIdentity.run_id = TaskIdentity.node_id = TaskIdentity.task_id = 1
 
     class Grid:
@@ -337,11 +294,11 @@ def memory(drill):
         def get_nodes(self):
             return self.nodes
 
-        def push_messages(self, messages):
-            messages[0].content = messages.pack(None)
-            messages[0].metadata.__dict__["_message_id"] = str(len(self.sent))
-            self.sent.append(messages[0])
-            return [messages[0].metadata.message_id]
+        def push_messages(self, pushed):
+            pushed[0].content = messages.pack(None)
+            pushed[0].metadata.__dict__["_message_id"] = str(len(self.sent))
+            self.sent.append(pushed[0])
+            return [pushed[0].metadata.message_id]
 
         def pull_messages(self, ids):
             return [
@@ -371,18 +328,15 @@ def main():
     faults = (bad_nodes, cheating_node, slow_lines, killed_node, killed_server)
     drills = {drill.__name__: drill for drill in (*faults, private_rounds, adapter, overhead, memory)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", action="append", choices=[*drills, "hospitals", "released_node"])
+    parser.add_argument("--only", action="append", choices=[*drills, "hospitals"])
     parser.add_argument("--heart", type=Path, help="a folder with the four hospitals' files, for the drill `hospitals`")
-    parser.add_argument("--released", type=Path, help="the first release's src folder, for the drill `released_node`")
     parser.add_argument("--deadline", type=float, default=40, help="in seconds; a busy machine needs more")
     arguments = parser.parse_args()
     if arguments.heart:
         drills["hospitals"] = functools.partial(hospitals, folder=arguments.heart)
-    if arguments.released:
-        drills["released_node"] = functools.partial(released_node, source=arguments.released.resolve())
     names = arguments.only or drills
     if set(names) - drills.keys():
-        parser.error("The drill `hospitals` needs --heart, and `released_node` needs --released.")
+        parser.error("The drill `hospitals` needs --heart.")
     os.environ.update(OFFLINE)
     header("drill", "what happened", "the run")
     for name in names:

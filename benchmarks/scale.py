@@ -37,6 +37,9 @@ class InstantFleet:
     def confirm(self, *_):
         pass
 
+    def train_ahead(self, *_):
+        pass
+
     def train(self, current, invitations):
         from entire.core.weights import Weights
         from entire.server.fleet import Reply
@@ -60,6 +63,12 @@ def coordinate(folder, clients, level, parameters, rounds):
     from entire.server.global_model import initial_state
     from entire.server.learner import Learner
 
+    class Idle(Learner):
+        layout, first_weights, work = Layout({"w": (parameters,)}), None, None
+
+        def evaluate(self, weights):
+            return {}
+
     levels = np.minimum(1, level * np.linspace(0.5, 1.5, 10) if level < 1 else np.ones(10)).tolist()
     training = {"rounds": rounds, "schedule": "systematic", "aggregator": "drift", "server_optimiser": "adam"}
     training |= {"learning_rate": 0.1, "server_learning_rate": 0.01, "server_momentum": 0.5, "server_decay": 0}
@@ -77,8 +86,7 @@ def coordinate(folder, clients, level, parameters, rounds):
     ]
     create_ledger(folder, opening, initial_state(Weights(np.zeros(parameters, np.float32))))
     with keeping_books(folder) as keeper:
-        learner = Learner(Layout({"w": (parameters,)}), lambda _: {})
-        Coordinator(config, keeper, InstantFleet(), learner, UpdateChecks(), None).run()
+        Coordinator(config, keeper, InstantFleet(), Idle(), UpdateChecks(), None).run()
         return [ended.seconds for ended in keeper.books.period.rounds]
 
 

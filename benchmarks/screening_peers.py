@@ -46,8 +46,8 @@ class Weighing:
 class FLTrust(Weighing):
     """Cao, Fang, Liu and Gong (2021): trust is the clipped cosine with the server's own update on the reference."""
 
-    def __init__(self, job, config):
-        self._trainer = choose_trainer(job.network, [job.reference], job.evaluator.loss, None)
+    def __init__(self, learner, config):
+        self._trainer = choose_trainer(learner.network, [learner.reference], learner.evaluator.loss, None)
         self._config, self._round = config, 0
 
     def weigh(self, weights, clients, units):
@@ -66,7 +66,7 @@ class RFFL(Weighing):
     memory, least = 0.95, 1 / 3
     length = 0.1  # Its γ. The server optimiser normalises the step, so it has no effect.
 
-    def __init__(self, job, config):
+    def __init__(self, learner, config):
         self._reputations = np.ones(config.market.clients)  # As multiples of the mean.
 
     def weigh(self, weights, clients, units):

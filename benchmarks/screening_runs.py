@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 import tempfile
-from contextlib import ExitStack
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from unittest.mock import patch
@@ -19,7 +19,6 @@ from entire.data.examples import Examples
 from entire.ledger.bookkeeper import read_books
 from entire.runs.builders import configured
 from entire.runs.lifecycle import start_or_resume
-from entire.server.coordinator import UpdateChecks
 from entire.simulation.cheats import cast_cheats
 from screening_peers import PEERS
 
@@ -53,7 +52,7 @@ class Figures:
     clients: pd.DataFrame
 
 
-class _Door(configured.ConfiguredBuilder):
+class _Builder(configured.ConfiguredBuilder):
     def __init__(self, run):
         self.run = run
         own = {"off": {"screening.enabled": False}} | {peer: {"training.aggregator": "average"} for peer in PEERS}
@@ -69,8 +68,12 @@ class _Door(configured.ConfiguredBuilder):
             return dealt
 
         with patch.object(configured, "deal", altered):
-            job = super().prepare(config, books)
-        return replace(job, reference=None) if self.run.rule == "no reference" else job
+            job = super().build(config, books)
+        if self.run.rule == "no reference":
+            job.learner.reference = None
+        if peer := PEERS.get(self.run.rule):
+            job.learner.screen = lambda config, *_: peer(job.learner, config)
+        return job
 
     def _altered(self, dealt):
         if self.run.examples:
@@ -84,15 +87,10 @@ class _Door(configured.ConfiguredBuilder):
         return dealt
 
 
-def run_period(run, out):
-    door = _Door(run)
-    with ExitStack() as patches:
-        if peer := PEERS.get(run.rule):
-            patches.enter_context(patch("entire.ledger.verdicts.SUSPENDING_DOUBT", math.inf))
-            patches.enter_context(
-                patch("entire.runs.period.update_checks", lambda *given: UpdateChecks(peer(*given[:2])))
-            )
-        return door, start_or_resume(door, out, report=False)
+def finished(run, out):
+    builder = _Builder(run)
+    with patch("entire.ledger.verdicts.SUSPENDING_DOUBT", math.inf) if run.rule in PEERS else nullcontext():
+        return builder, start_or_resume(builder, out, report=False)
 
 
 def figures(run, folder, *, compute=True):
@@ -102,8 +100,8 @@ def figures(run, folder, *, compute=True):
         if not compute:
             return None
         with tempfile.TemporaryDirectory() as work:
-            door, result = run_period(run, Path(work))
-            clients = list(_clients(door, result, read_books(Path(work))))
+            builder, result = finished(run, Path(work))
+            clients = list(_clients(builder, result, read_books(Path(work))))
         folder.mkdir(parents=True, exist_ok=True)
         file.with_suffix(".part").write_text(json.dumps({"metrics": result.metrics, "clients": clients}))
         file.with_suffix(".part").replace(file)
@@ -111,20 +109,20 @@ def figures(run, folder, *, compute=True):
     return Figures(stored["metrics"], pd.DataFrame(stored["clients"]))
 
 
-def _clients(door, result, books):
-    config, rounds = door.config, books.period.rounds
+def _clients(builder, result, books):
+    config, rounds = builder.config, books.period.rounds
     randomness = Randomness.from_seed(config.seed)
-    kinds = cast_cheats(config.population.cheats, len(door.places), randomness)
+    kinds = cast_cheats(config.population.cheats, len(builder.places), randomness)
     for index, account in enumerate(result.statement.clients):
-        place = door.places[account.client]
+        place = builder.places[account.client]
         delivered = [ended for ended in rounds if index in ended.delivered]
         draws = [randomness.uniform(1, "faking", place, ended.round)[0] for ended in delivered if place in kinds]
         yield {
-            "kind": kinds.get(place, "turned" if door.run.turned and place % 10 == 5 else "honest"),
+            "kind": kinds.get(place, "turned" if builder.run.turned and place % 10 == 5 else "honest"),
             "level": account.participation,
             "reward": account.reward,
             "price": account.price,
-            "round_cost": float(door.costs[place]) / config.training.rounds,
+            "round_cost": float(builder.costs[place]) / config.training.rounds,
             "examples": account.examples,
             "delivered": account.delivered,
             "faked": sum(int(draw < config.population.faked_share) for draw in draws),

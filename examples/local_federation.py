@@ -127,14 +127,13 @@ class LocalFederation:
             self.call("flwr", "supernode", "register", f"{name}.pub", "here", "--name", name)
         return public.decode()
 
-    def start_node(self, name: str, port: int | None = None, source: Path | None = None, **config: object) -> None:
-        """With `source`, the node runs the entire in that folder."""
+    def start_node(self, name: str, port: int | None = None, **config: object) -> None:
         config = {"receipts": str(self.folder / f"{name}.jsonl"), **config}
         command = (
             f"flower-supernode --superlink {HOST}:{port or self.gate_port} --host {HOST} --port {free_port()} "
             f"--root-certificates server.crt --auth-supernode-private-key {name} --node-config"
         )
-        self._start(name, [*command.split(), _pairs(config)], {"PYTHONPATH": str(source)} if source else {})
+        self._start(name, [*command.split(), _pairs(config)])
 
     def submit(self, **run_config: object) -> str:
         return str(self.ask("run", "app", "here", "--run-config", _pairs(run_config))["run-id"])
@@ -171,10 +170,9 @@ class LocalFederation:
                 member.kill()
         process.wait()
 
-    def _start(self, name: str, command: list[str], variables: dict[str, str] | None = None) -> None:
-        environment = self._environment | (variables or {})
+    def _start(self, name: str, command: list[str]) -> None:
         with (self.folder / f"{name}.log").open("ab") as log:
-            self.processes[name] = psutil.Popen(command, cwd=self.folder, env=environment, stdout=log, stderr=log)
+            self.processes[name] = psutil.Popen(command, cwd=self.folder, env=self._environment, stdout=log, stderr=log)
 
     def _await(self, name: str, port: int) -> None:
         process = self.processes[name]

@@ -9,6 +9,7 @@ from hypothesis import settings
 from local_federation import OFFLINE
 
 os.environ.update(OFFLINE)
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # Threads that spin would starve the other test process.
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 

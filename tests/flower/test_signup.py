@@ -71,7 +71,7 @@ def test_a_run_that_no_node_can_do_says_why(grid):
 
 
 @pytest.mark.parametrize("version", [None, messages.VERSION - 1, messages.VERSION + 1])
-def test_a_node_of_another_release_is_turned_away_with_a_message_for_both_sides(grid, caplog, version):
+def test_a_node_of_another_release_is_turned_away(grid, caplog, version):
     def other_release(name, message, reply):
         if name == "b":
             rewrite(reply.content, lambda body: {"item": 0, "examples": 9} | ({"version": version} if version else {}))
@@ -79,7 +79,7 @@ def test_a_node_of_another_release_is_turned_away_with_a_message_for_both_sides(
 
     grid.tamper = other_release
     assert signed(grid.serve()) == {"a": 3}
-    assert {record.module for record in caplog.records if "upgrade" in record.message.lower()} >= {"signup", "handlers"}
+    assert "'b' counts as declining: its messages do not have the server's version" in caplog.text
 
 
 def test_a_newer_server_is_declined_with_a_message_for_both_sides(grid, caplog):

@@ -226,3 +226,12 @@ def test_the_bundle_that_nodes_get_holds_the_code_alone(cli, options):
     assert sorted(bundle.namelist()) == [".info/CONTENT", "app.py", "pyproject.toml"]
     run_config = tomllib.loads(bundle.read("pyproject.toml").decode())["tool"]["flwr"]["app"]["config"]
     assert run_config["config"] == str(app.resolve() / "entire.toml")
+
+
+def test_a_configuration_in_the_bundle_is_refused_before_any_message(grid, tmp_path, monkeypatch):
+    monkeypatch.setenv("FLWR_HOME", str(tmp_path / "flwr"))
+    grid.folder = tmp_path / "flwr/apps/operator.app.1.0"
+    grid.folder.mkdir(parents=True)
+    with pytest.raises(entire.EntireError, match="is in the app's bundle"):
+        grid.serve()
+    assert grid.said == []

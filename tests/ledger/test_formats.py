@@ -262,7 +262,7 @@ def test_an_interrupted_run_of_format_1_is_stopped_and_paid(cli, stored):
 def test_a_run_that_was_closed_goes_on_in_a_further_period(cli, stored):
     run = stored.unpack() / "run"
     assert cli("resume", run).code == 0
-    done = cli("extend", run, "--budget", 0, "--rounds", 4, "--json")
+    done = cli("extend", run, "--budget", 40, "--json")
     assert (done.code, done.json["period"], done.json["spent"] > stored.statement["spent"]) == (0, 2, True), done.err
     assert cli("verify", run).code == 0
 

@@ -41,8 +41,9 @@ def test_an_open_period_can_be_read_and_the_run_resumed_by_either_door(cli):
     assert cli("resume", "run", "--json").json["spent"] == float(result.spent)
 
 
+@pytest.mark.slow
 def test_compare_returns_the_rows_of_its_file(tmp_path):
-    rows = entire.compare(SMALL, vary={"contracts.budget": [2, 4]}, seeds=2, out=tmp_path, train=False, jobs=1)
+    rows = entire.compare(SMALL, vary={"contracts.budget": [2, 4]}, seeds=2, out=tmp_path, jobs=1)
     assert rows[["contracts.budget", "seed"]].to_numpy().tolist() == [[2, 0], [2, 1], [4, 0], [4, 1]]
     expected = [entire.design(entire.Market([1, 2], 4), budget).variance_factor for budget in (2, 2, 4, 4)]
     assert rows["variance_factor"].tolist() == pytest.approx(expected)

@@ -8,6 +8,7 @@ from entire.server.method import Method
 from entire.server.optimisers.base import Adam, parameter_change
 from entire.server.optimisers.muon import Muon
 from entire.server.optimisers.whitened import Whitened
+from entire.torch.learner import TorchLearner
 from support import VectorLearner, simple_config
 
 
@@ -66,7 +67,7 @@ def test_buffers_take_the_plain_mean_and_keep_their_types():
     assert model.weights.parameters == pytest.approx([100])
     assert model.weights.buffers["running_var"] == pytest.approx([0.4])
     assert repr(model.weights.buffers["count"]) == repr(np.array(7))
-    assert model.flaw(Weights(np.ones(1), buffers(-1, 3))) == "a negative variance"
+    assert TorchLearner.flaw(None, Weights(np.ones(1), buffers(-1, 3)), model.weights) == "a negative variance"
 
 
 def test_the_norm_bound_tames_a_faulty_client_and_leaves_others_alone():

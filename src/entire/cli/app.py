@@ -7,7 +7,6 @@ from typer.core import TyperArgument, TyperCommand
 
 import entire
 from entire.cli import books, menus, offers, predictions, runs, statements, studies
-from entire.cli import runs as link
 from entire.core.errors import InputError
 
 COMMANDS = (
@@ -21,7 +20,7 @@ COMMANDS = (
     runs.resume,
     runs.stop,
     runs.extend,
-    link.superlink,
+    runs.superlink,
     predictions.predict,
     statements.statement,
     books.pay,

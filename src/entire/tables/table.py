@@ -112,9 +112,6 @@ class Table:
             self.require(column, cells != "", "is empty. Fill it in, or remove the row")
         return cells
 
-    def unchecked_text(self, column: str, rows: Array) -> Array:
-        return as_text(self._frame[column][rows]).str.normalize("NFC").to_numpy(object)
-
     def holds_truths(self, column: str) -> bool:
         """Whether the file stores it as true and false, which a CSV would spell out."""
         return pd.api.types.is_bool_dtype(self._frame[column].dtype)

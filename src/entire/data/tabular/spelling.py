@@ -1,6 +1,6 @@
 """Which spellings are one value.
 
-Outgoing case, spacing and a number's idle zeros carry no meaning, unless one table keeps two spellings apart.
+Letter case, spacing and a number's idle zeros carry no meaning, unless one table keeps two spellings apart.
 """
 
 import functools

@@ -75,6 +75,8 @@ def serve(
     `reference` and `validation` may then be tables of the server's own, by their paths.
     """
     folder = given_path(out).resolve()
+    if isinstance(config, str | os.PathLike):
+        refuse_bundled(given_path(config))
     if not isinstance(screening, Mapping | None):
         raise InputError(f"screening is {screening!r:.80}. Give a dict with keys of [screening].")
     changes = {f"screening.{key}": value for key, value in (screening or {}).items()}

@@ -126,9 +126,9 @@ class Rehearsal:
                 return list(dict.fromkeys(one.owner for one in probes if not self._fits(one)))[:_MOST_SUSPECTS]
         return []
 
-    def _fits(self, probes: ProbeBatch) -> bool:
+    def _fits(self, probe: ProbeBatch) -> bool:
         with suppress(Exception), torch.no_grad():
-            self._loss_on(probes)
+            self._loss_on(probe)
             return True
         return False
 
@@ -139,14 +139,14 @@ class Rehearsal:
         with error_context(cannot_train(owner)):
             return self._trainer.objective.split_batch(moved(examples, self._network.device)).targets
 
-    def _loss_on(self, probes: ProbeBatch) -> Tensor:
+    def _loss_on(self, probe: ProbeBatch) -> Tensor:
         self._trainer.put_in_training(self._local)
-        return self._trainer.loss_on(self._work.datasets[probes.owner], probes.rows, self._local, checked=True)
+        return self._trainer.loss_on(self._work.datasets[probe.owner], probe.rows, self._local, checked=True)
 
-    def _is_labelled(self, probes: ProbeBatch) -> bool:
+    def _is_labelled(self, probe: ProbeBatch) -> bool:
         """A batch whose labels are all ignored has no finite loss, and does no harm."""
-        dataset = self._work.datasets[probes.owner]
-        targets = self._labels(probes.owner, batch(dataset, probes.rows, self._network.device))
+        dataset = self._work.datasets[probe.owner]
+        targets = self._labels(probe.owner, batch(dataset, probe.rows, self._network.device))
         return not (isinstance(targets, Tensor) and bool((targets == ignored_label(self._work.loss)).all()))
 
     def _one_batch(self, owner: str) -> AnyDataset:

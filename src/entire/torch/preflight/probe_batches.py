@@ -37,7 +37,7 @@ class ProbeBatch:
 class BatchScanner:
     """`labels` takes the targets out of a batch, in which `ignored` stands for none.
 
-    If it `minds_gaps`, a batch with a value that is not finite is probes too.
+    If it `minds_gaps`, a batch with a value that is not finite is a probe too.
     """
 
     batch_size: int
