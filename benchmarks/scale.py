@@ -34,6 +34,11 @@ def ten_epsilons():
 class InstantFleet:
     """Every invitee answers at once, so only the coordinator and the ledger take time."""
 
+    is_real = False
+
+    def departed(self):
+        return ()
+
     def confirm(self, *_):
         pass
 

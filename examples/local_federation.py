@@ -4,12 +4,9 @@ Run as a script, it trains on the digits with three nodes and prints the stateme
 """
 
 import contextlib
-import datetime
-import ipaddress
 import json
 import os
 import re
-import shutil
 import socket
 import subprocess
 import sys
@@ -21,8 +18,6 @@ from typing import Self
 
 import numpy as np
 import psutil
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
 from sklearn.datasets import load_digits
@@ -35,8 +30,6 @@ OFFLINE = {
     "FLWR_DISABLE_UPDATE_CHECK": "1",
     "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
 }
-NGINX = shutil.which("nginx", path=f"{os.environ['PATH']}{os.pathsep}/usr/sbin")
-NO_NGINX = "The gate before the SuperLink is nginx, which is missing. Install it with: sudo apt-get install nginx-light"
 
 
 class RunFailedError(RuntimeError):
@@ -78,7 +71,6 @@ class LocalFederation:
         (folder / "flwr").mkdir(parents=True)
         connection = f'address = "{HOST}:{self.port}"\nroot-certificates = {json.dumps(str(folder / "server.crt"))}\n'
         (folder / "flwr" / "config.toml").write_text(f'[superlink]\ndefault = "here"\n[superlink.here]\n{connection}')
-        self._make_certificate()
         self.call("entire", "init", "--flower", "app", *init_options)
 
     def __enter__(self) -> Self:
@@ -104,19 +96,8 @@ class LocalFederation:
         return answer
 
     def start_link(self) -> None:
-        self._start("link", ["entire", "superlink", "--port", str(self.port)])
+        self._start("link", ["entire", "superlink", "--port", str(self.port), "--address", f"{HOST}:{self.gate_port}"])
         self._await("link", self.port)
-        if "gate" not in self.processes:
-            self.start_gate()
-
-    def start_gate(self) -> None:
-        if NGINX is None:
-            raise RunFailedError(NO_NGINX)
-        gate = (self.app / "gate.conf").read_text()
-        ports = gate.replace(":18100", f":{self.port}").replace(":18443", f":{self.gate_port}")
-        (self.folder / "gate.conf").write_text(ports)
-        self._start("gate", [NGINX, "-p", ".", "-c", "gate.conf"])
-        self._await("gate", self.gate_port)
 
     def make_key(self, name: str, *, register: bool = True) -> str:
         key = ec.generate_private_key(ec.SECP384R1())
@@ -180,20 +161,6 @@ class LocalFederation:
         if process.poll() is not None:
             raise RunFailedError(f"The {name} did not start:\n{(self.folder / f'{name}.log').read_text()}")
 
-    def _make_certificate(self) -> None:
-        """Self-signed, so it is its own authority."""
-        key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
-        name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, HOST)])
-        day = datetime.timedelta(days=1)
-        certificate = (
-            x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number(), now - day, now + day)
-            .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(HOST))]), critical=False)
-            .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
-            .sign(key, hashes.SHA256())
-        )
-        (self.folder / "server.crt").write_bytes(certificate.public_bytes(Encoding.PEM))
-        (self.folder / "server.key").write_bytes(key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
-
 
 def _pairs(config: dict[str, object]) -> str:
     return " ".join(f"{key}={json.dumps(value)}" for key, value in config.items())
@@ -210,8 +177,6 @@ def write_digits(folder: Path, names: list[str]) -> dict[str, str]:
 
 def main() -> None:
     costs = {"north": 1, "east": 2, "south": 5}
-    if NGINX is None:
-        raise RunFailedError(NO_NGINX)
     Path("runs").mkdir(exist_ok=True)
     out = Path(tempfile.mkdtemp(prefix="federation-", dir="runs")).resolve()
     with tempfile.TemporaryDirectory() as scratch, LocalFederation(Path(scratch)) as federation:

@@ -56,11 +56,16 @@ class VectorLearner(Learner):
 class ScriptedFleet:
     """`update(client, current)` gives a vector, `Weights`, or None for silence."""
 
+    is_real = False
+
     def __init__(self, update=lambda client, current: np.ones(2)):
         self.update, self.rounds, self.told, self.notices = update, [], [], []
 
     def confirm(self, terms):
         self.confirmed = terms
+
+    def departed(self):
+        return ()
 
     def train_ahead(self, likely, invitations):
         return None

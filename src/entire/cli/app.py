@@ -6,7 +6,7 @@ import typer
 from typer.core import TyperArgument, TyperCommand
 
 import entire
-from entire.cli import books, menus, offers, predictions, runs, statements, studies
+from entire.cli import books, menus, offers, partners, predictions, runs, statements, studies
 from entire.core.errors import InputError
 
 COMMANDS = (
@@ -20,12 +20,18 @@ COMMANDS = (
     runs.resume,
     runs.stop,
     runs.extend,
-    runs.superlink,
+    partners.invite,
+    partners.serve,
+    partners.join,
+    partners.leave,
+    partners.superlink,
+    statements.status,
     predictions.predict,
     statements.statement,
     books.pay,
     books.verify,
     books.spot_check,
+    books.replay,
     books.rule,
     studies.compare,
     studies.reproduce,

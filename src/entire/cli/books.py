@@ -9,12 +9,13 @@ import typer
 from typer import Argument, Option
 
 from entire.cli.options import Force, Json, RunFolder
-from entire.cli.terminal import complain, show, show_json, warn
+from entire.cli.terminal import complain, save, show, show_json, warn
 from entire.contracts.money import amount
 from entire.core.errors import InputError
 from entire.core.text import counted, money
 from entire.ledger import rulings
 from entire.ledger.bookkeeper import read_books
+from entire.ledger.folder import check_destination
 from entire.reporting.payouts import payout_document, payout_line
 from entire.screening.spot_checks import write_sampled_work
 
@@ -80,12 +81,33 @@ def spot_check(
     period: Annotated[int | None, Option(min=1, help="The period; by default, the latest with pay held.")] = None,
     force: Force = False,
 ) -> None:
-    """Write a client's sampled work to a file. Repeat it with entire.replay where its data is."""
+    """Write a client's sampled work to a file. An auditor repeats it where its data is."""
     work, period = write_sampled_work(folder, client, period, out, force=force, on_wait=_tell_of_waiting)
     show(
         f"{out} holds {counted(len(work.samples), 'update')} of {client} from period {period}. Where that client's "
-        f"examples are, run entire.replay({str(out)!r}, model, dataset). Then decide with `entire rule`."
+        f"examples are, run `entire replay` on it, or entire.replay({str(out)!r}, model, dataset). Then decide with `entire rule`."
     )
+
+
+def replay(
+    file: Annotated[Path, Argument(metavar="FILE", help="The work that `entire spot-check` wrote.")],
+    data: Annotated[Path, Option(metavar="TABLE", help="The partner's table.")],
+    key: Annotated[Path, Option(metavar="FILE", help="The auditor's private Ed25519 key.")],
+    out: Annotated[Path, Option(metavar="FINDING", help="Where to write the signed finding.")],
+    home: Annotated[Path | None, Option(metavar="DIR", help="The partner's home, for its options and code.")] = None,
+    force: Force = False,
+) -> None:
+    """Repeat a partner's sampled work, and sign what is found. Exits 1 on a mismatch."""
+    from entire.flower.node.auditing import audit
+    from entire.ledger.keys import read_private_key
+
+    auditor = read_private_key(key)
+    check_destination(out, force=force)
+    finding = audit(file, data, home)
+    save(out, finding.signed_by(auditor), force=force)
+    show(f"{'Match' if finding.match else 'Mismatch'} in period {finding.period}: {finding.reason}")
+    if not finding.match:
+        raise typer.Exit(1)
 
 
 def _tell_of_waiting(number: int) -> None:
@@ -99,16 +121,28 @@ def rule(
     forfeit: Annotated[bool, Option("--forfeit", help="The client loses what is held, and is suspended.")] = False,
     reason: Annotated[str | None, Option(help="Why, for the ledger. A forfeit needs one.")] = None,
     period: Annotated[int | None, Option(min=1, help="The period; by default, the one that was spot-checked.")] = None,
+    finding: Annotated[Path | None, Option(metavar="FILE", help="An auditor's signed finding, which decides.")] = None,
+    key: Annotated[str | None, Option(metavar="FILE", help="The auditor's public key, if no setting has it.")] = None,
     as_json: Json = False,
 ) -> None:
     """Decide on a client's held pay. A ruling is final."""
+    found = None
+    if finding:
+        from entire.ledger.findings import SignedFinding
+
+        found = SignedFinding.read(finding, key)
+        if forfeit if found.match else release:
+            raise InputError(
+                f"The finding is a {'match' if found.match else 'mismatch'}. To overrule it, leave it out."
+            )
+        release, forfeit, reason = found.match, not found.match, reason or f"the auditor found: {found.reason[:1000]}"
     if release == forfeit:
-        raise InputError("Give one of --release and --forfeit.")
+        raise InputError("Give one of --release, --forfeit and --finding.")
     decision: rulings.Decision = "release" if release else "forfeit"
     if reason is None:
         reason = "released by the operator" if release else ""
     try:
-        ruling, books = rulings.rule(folder, client, decision, reason, _tell_of_waiting, period)
+        ruling, books = rulings.rule(folder, client, decision, reason, _tell_of_waiting, period, found)
     except InputError:
         _bring_files_up_to_date(folder)  # So repeating a ruling that was killed halfway finishes it.
         raise
@@ -128,7 +162,7 @@ def rule(
         if rest := amount(member.held, books.opened.decimals):
             show(f"{money(rest, books.opened.currency)} stays held for other periods.")
     if books.is_real and books.period.closed:
-        complain("The run is over, so its nodes have not been told. Start the app again to send their totals.")
+        complain("The run is over, so its nodes have not been told. Start the server again to send their totals.")
     _bring_files_up_to_date(folder)
 
 

@@ -89,7 +89,7 @@ def of_first_period(config: Config) -> Config:
 
 def _own_listings(made: Offer, books: Books | None) -> dict[str, Listing]:
     """By name, for those who are not shown what a newcomer is: their deal, prices or privacy differ."""
-    names = {one.client: (one.payee and one.payee.name) or one.client for one in (books.members if books else ())}
+    names = {one.client: one.name or one.client for one in (books.members if books else ())}
     earlier = {client: made.listing_for(client, name) for client, name in names.items()}
     earlier = {client: listing for client, listing in earlier.items() if listing is not made.listing_for("")}
     if len(earlier) > MAX_EARLIER_READERS:

@@ -7,7 +7,9 @@ from typer import Argument, Option
 
 from entire.cli.options import DecimalMark, Delimiter, Force, HeaderRow, RunFolder, SheetName
 from entire.cli.terminal import save, warn
-from entire.ledger.folder import require_csv_name, require_run
+from entire.core.errors import InputError
+from entire.inference.model_card import CARD
+from entire.ledger.folder import is_home, require_csv_name, require_run
 from entire.reporting.predictions import predictions_csv
 
 
@@ -24,7 +26,10 @@ def predict(
     sheet: SheetName = None,
 ) -> None:
     """Write the model's prediction for each row of a table. Classes get their probabilities too."""
-    require_run(folder)
+    if not is_home(folder):
+        require_run(folder)
+    elif not (folder / CARD).exists():
+        raise InputError(f"{folder} has no model yet. `entire join` brings it at a period's end, if the plan says so.")
     require_csv_name(out)
     from entire.inference.loading import reload
     from entire.inference.prediction import predictions  # These load PyTorch.

@@ -30,7 +30,7 @@ from entire.reporting.painter import paint_ahead, painter_ready
 from entire.server.offer import Offer
 
 _TEMPLATES = resources.files("entire.cli") / "templates"
-_FLOWER_FILES = ("pyproject.toml", "entire.toml", "app.py", "gate.conf")
+_FLOWER_FILES = ("pyproject.toml", "entire.toml", "app.py")
 
 
 def init(
@@ -179,15 +179,3 @@ def _show_result(result: Result, folder: Path, as_json: bool) -> None:
         if as_json:
             complain(summary_lines(result)[0])
         raise typer.Exit(1)
-
-
-def superlink(
-    port: Annotated[int, Option(min=1, max=65535, help="The port on 127.0.0.1 behind the gate.")] = 18100,
-) -> None:
-    """Start Flower's SuperLink in this folder. It checks what nodes send."""
-    from entire.flower.superlink.launch import run_link
-
-    try:
-        run_link(port)
-    except SystemExit as ended:  # Flower has logged why.
-        raise typer.Exit(1 if ended.code else 0) from None

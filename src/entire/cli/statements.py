@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
 from entire.cli.options import Force, Json, RunFolder
 from entire.cli.terminal import save, show, show_json, warn
@@ -12,7 +12,7 @@ from entire.core.errors import InputError
 from entire.ledger.client_history import ClientHistory
 from entire.ledger.dates import Span
 from entire.ledger.extracts import Extract, extract
-from entire.ledger.folder import check_destination
+from entire.ledger.folder import check_destination, is_home
 from entire.ledger.past_periods import settings_of
 from entire.ledger.receipts import ReceiptSigner
 from entire.ledger.rulings import find_client
@@ -72,3 +72,21 @@ def _receipt(found: Extract, client: str, folder: Path) -> str:
         ReceiptSigner(books, folder, own_key).receipt("statement", books.members[find_client(books, client)].client)
         + "\n"
     )
+
+
+def status(
+    folder: Annotated[Path, Argument(metavar="DIR", help="A run's folder, or a partner's home.")], as_json: Json = False
+) -> None:
+    """Show how a run or a partner stands. It never disturbs either."""
+    from entire.reporting.status import home_blocks, run_status, status_blocks
+
+    if is_home(folder):
+        from entire.flower.node.home import Home
+
+        document, blocks = Home(folder).status(), home_blocks
+    else:
+        document, blocks = run_status(folder), status_blocks
+    if as_json:
+        show_json(document)
+    else:
+        show(*blocks(document))

@@ -1,6 +1,7 @@
 """Every setting, with its default and its limits."""
 
 import math
+import re
 from dataclasses import replace
 from decimal import Decimal
 from pathlib import Path
@@ -18,6 +19,7 @@ from entire.core.files import given_path
 
 MAX_CLIENTS, MAX_SIMULATED_CLIENTS = 1_000_000_000, 1_000_000
 _MOST_DELTA, _DELTAS = 0.1, 100
+_ADDRESS: dict[str, Any] = {"applies": Applies.REAL, "changes": "on resuming"}
 CHEATS = ("noise", "zero", "replay", "echo", "scale", "flip", "copy", "lazy", "random-labels")
 
 
@@ -88,6 +90,9 @@ class ScreeningSection(Section):
     enabled: bool = setting(True, "Whether the screen judges updates.")
     spot_checks: int = setting(0, "How many of each client's updates are kept to be repeated.", ge=0, le=100)
     hold_until_checked: bool = setting(True, "With spot checks, all pay is held until the check has matched.")
+    auditor_key: str | None = setting(
+        None, "The auditor's public key, as the line `ssh-ed25519 ...`.", applies=Applies.REAL, pattern="^ssh-ed25519 "
+    )
 
     @property
     def holds_all_pay(self) -> bool:
@@ -120,6 +125,12 @@ class PrivacySection(Section):
 class FederationSection(Section):
     """Who may join on Flower, how long the server waits, and which key signs the receipts."""
 
+    address: str | None = setting(None, 'Where partners reach `entire serve`, as `"host:port"`.', **_ADDRESS)
+    listen: str | None = setting(None, "Where it listens, if that differs, as behind NAT.", **_ADDRESS)
+    shares_model: bool = setting(True, "Whether partners get the final model.", applies=Applies.REAL)
+    leave_seconds: Positive = setting(
+        3600, "A node that is offline for so long has left the period.", applies=Applies.REAL, changes="on resuming"
+    )
     signup_seconds: float = setting(
         600, "How long to wait for `market.clients` nodes.", applies=Applies.REAL, gt=0, le=30 * 86400
     )
@@ -133,6 +144,18 @@ class FederationSection(Section):
     max_examples: int | None = setting(None, "The most examples that a node counts for.", applies=Applies.REAL, ge=1)
     allow_unauthenticated: bool = setting(False, "Admits nodes that have no registered name.", applies=Applies.REAL)
     pad_private_rounds: bool = setting(True, "Under `[privacy]`, all rounds take the same time.", applies=Applies.REAL)
+
+    @field_validator("address", "listen")
+    @classmethod
+    def _names_a_host_and_a_port(cls, address: str | None) -> str | None:
+        if address is not None and not host_and_port(address):
+            raise PydanticCustomError("address", 'It should be a host and a port, as "fl.example.org:8443" is')
+        return address
+
+
+def host_and_port(address: str) -> tuple[str, int] | None:
+    found = re.fullmatch(r"(?:([A-Za-z0-9.-]+)|\[([0-9A-Fa-f:]+)\]):([0-9]{1,5})", address)
+    return (found[1] or found[2], int(found[3])) if found and 0 < int(found[3]) < 2**16 else None
 
 
 class Config(Section):

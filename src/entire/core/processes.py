@@ -11,7 +11,29 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
-from typing import Any, TextIO
+from typing import Any, NamedTuple, TextIO
+
+
+class ProcessMark(NamedTuple):
+    """A process, by its id and its start, since ids are used again."""
+
+    pid: int
+    started: float
+
+    @classmethod
+    def own(cls) -> "ProcessMark":
+        import psutil
+
+        return cls(os.getpid(), psutil.Process().create_time())
+
+    @property
+    def is_alive(self) -> bool:
+        import psutil
+
+        with suppress(psutil.Error):
+            process = psutil.Process(self.pid)
+            return abs(process.create_time() - self.started) < 2 and process.status() != psutil.STATUS_ZOMBIE
+        return False
 
 
 def available_cores() -> int:

@@ -6,18 +6,17 @@ from entire.evaluation.assessment import Assessment
 from entire.evaluation.metrics import Units, binned_metrics, finite, summed_metrics
 from entire.evaluation.tally import Numbers, Tally
 from entire.ledger.entries import ClientScores, Estimate
-from entire.ledger.members import Member
 
 _Z = 1.959964
 
 
-def client_scores(member: Member, assessment: Assessment, units: Units) -> ClientScores:
+def client_scores(client: str, name: str | None, assessment: Assessment, units: Units) -> ClientScores:
     shared, alone = assessment.shared, assessment.alone
     assert shared is not None
     ours, own = _estimate(shared, units), _estimate(alone, units) if alone else None
     return ClientScores(
-        client=member.client,
-        name=member.payee.name if member.payee else None,
+        client=client,
+        name=name,
         examples=shared.examples,
         metric="accuracy" if shared.classes else "rmse" if shared.numbers else "loss",
         shared=ours,

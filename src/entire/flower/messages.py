@@ -1,4 +1,4 @@
-"""What the server and its nodes say to each other: checked JSON and plain arrays, never a pickle."""
+"""What the server and its nodes say to each other: checked JSON and safetensors, never a pickle."""
 
 import hashlib
 import json
@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Literal, TypeVar
 
 import numpy as np
+import safetensors.numpy
 from flwr.app import Array as FlowerArray
 from flwr.app import ArrayRecord, ConfigRecord, RecordDict
 from pydantic import BaseModel, ConfigDict, Field
@@ -16,11 +17,12 @@ from entire.config.resolved import LocalTraining, TableTask
 from entire.config.training import LocalSection
 from entire.core.arrays import Array
 from entire.evaluation.assessment import Request
+from entire.flower.plan import Basis, Plan, Prices
 from entire.server.optimisers.shrinkage.fit import Fit
 from entire.torch.network import Network
 
 MENU, NOTICE, TRAIN = "entire_menu", "entire_notice", "entire"
-SURVEY, ASSESS = "entire_survey", "entire_assess"
+SURVEY, ASSESS, OUTCOME = "entire_survey", "entire_assess", "entire_outcome"
 MAX_EXAMPLES = 10**12
 NOTHING = "{}"
 # Both sides must have the same. Raise it with any change to a message.
@@ -39,15 +41,6 @@ class Call(Versioned):
     table: TableTask | None = None
 
 
-class Basis(BaseModel):
-    """What a level and a reward mean in this run."""
-
-    rounds: int
-    currency: str | None = None
-    sensitivity: float
-    cost_exponent: float
-
-
 class Work(BaseModel):
     """What a node would sign up to do, in words and as far as it is settled before sign-up.
 
@@ -62,17 +55,11 @@ class Work(BaseModel):
     frozen: str | None
 
 
-class MenuMessage(Call):
-    """The menu, as a node sees it. With `commit`, whoever signs gives a digest of its examples.
+class MenuMessage(Call, Prices):
+    """The menu. With `commit`, whoever signs gives a digest of its examples. `entire serve` sends its `plan` too."""
 
-    Each `epsilon` and the `delta` cover the node's earlier periods too.
-    """
-
-    basis: Basis
-    participation: list[float]
-    reward: list[float]
-    epsilon: list[float | None]
-    delta: float | None = None
+    plan: Plan | None = None
+    deadline: float | None = None
     work: Work | None = None
     commit: bool = False
     spot_checks: int = 0
@@ -88,7 +75,7 @@ class Choice(Versioned):
     examples: int | None = Field(default=None, ge=1, le=MAX_EXAMPLES, strict=True)
     own_loop: bool = False
     commitment: str | None = Field(default=None, pattern="^[0-9a-f]{64}$")
-    unable: Literal["version", "tensors", "frozen", "rehearsal", "setting"] | None = None
+    unable: Literal["version", "tensors", "frozen", "rehearsal", "setting", "approval"] | None = None
     setting: str | None = Field(default=None, pattern="^[a-z_]{1,30}$")
 
 
@@ -159,6 +146,17 @@ class Question(Call):
     frozen: str | None
 
 
+class Outcome(Call):
+    """A period's end: the last receipt and, if the node is to get it, the model's file with its `personal` part.
+
+    `request` says how the node may score the model for itself.
+    """
+
+    notice: Notice
+    request: Request
+    personal: list[float] | None = None
+
+
 Body = TypeVar("Body", bound=BaseModel)
 
 
@@ -170,7 +168,7 @@ def pack(body: BaseModel | None, **arrays: Mapping[str, Array]) -> RecordDict:
     # Flower makes two signed requests for each array, so all that trains goes as one.
     for group, named in arrays.items():
         if named:
-            content[group] = ArrayRecord({name: FlowerArray(array) for name, array in named.items()})
+            content[group] = ArrayRecord({name: as_sent(array) for name, array in named.items()})
     return content
 
 
@@ -182,12 +180,15 @@ def text_of(content: RecordDict) -> str:
     return str(content.config_records["body"]["json"])
 
 
+def as_sent(array: Array) -> FlowerArray:
+    content = safetensors.numpy.save({"array": np.asarray(array, order="C")})
+    return FlowerArray(str(array.dtype), array.shape, "safetensors", content)
+
+
 def arrays_of(content: RecordDict, group: str) -> dict[str, Array]:
-    """Flower reads arrays with `allow_pickle=False`, but opens an archive of them too."""
-    arrays = {name: array.numpy() for name, array in content.array_records.get(group, ArrayRecord()).items()}
-    if not all(isinstance(array, np.ndarray) for array in arrays.values()):
-        raise ValueError("An archive came in place of an array.")
-    return arrays
+    """Whatever an array says of its own format, it is read as safetensors."""
+    sent = content.array_records.get(group, ArrayRecord())
+    return {name: safetensors.numpy.load(array.data)["array"] for name, array in sent.items()}
 
 
 def tensors_digest(network: Network) -> str:

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from entire.config.loading import validated
 from entire.config.resolved import ResolvedConfig
 from entire.config.schema import Config
+from entire.config.training import ModelSection
 from entire.core.arrays import Array
 from entire.core.errors import InputError
 from entire.core.files import given_path
@@ -22,6 +23,7 @@ from entire.core.randomness import Randomness
 from entire.core.raw_tensors import digest_of
 from entire.core.seeding import seeded
 from entire.data.tabular.encoding import Preprocessing
+from entire.inference.model_card import CARD, ModelCard
 from entire.inference.prediction import TrainedModel
 from entire.ledger.bookkeeper import read_books, reading
 from entire.ledger.books import Books
@@ -30,6 +32,7 @@ from entire.ledger.model_files import SavedModel
 from entire.ledger.project import find_project
 from entire.torch.copies import as_raw
 from entire.torch.models import MODELS, ModelSpec
+from entire.torch.table_job import TableJob
 
 _IMAGE_SHAPES = {"digits": (1, 8, 8), "mnist": (1, 28, 28), "fashion-mnist": (1, 28, 28), "cifar-10": (3, 32, 32)}
 _PASS_IT = "From Python, pass a fresh instance: entire.load(folder, model=...)."
@@ -49,6 +52,8 @@ def load(folder: str | os.PathLike[str], *, model: nn.Module | None = None) -> T
 
 def reload(folder: Path, model: nn.Module | None) -> tuple[TrainedModel, list[str]]:
     """With warnings about the code that the model was built from."""
+    if (folder / CARD).exists():
+        return _partners_copy(folder, model), []
     with reading(folder) as ledger:
         books = Books().read(ledger.unread())
         saved = SavedModel.of(ledger.state)
@@ -77,10 +82,20 @@ def reload(folder: Path, model: nn.Module | None) -> tuple[TrainedModel, list[st
     return TrainedModel(model.eval(), books.opened.encoding, config, personal, scores_classes, two_classes), told
 
 
+def _partners_copy(home: Path, model: nn.Module | None) -> TrainedModel:
+    card = ModelCard.model_validate_json((home / CARD).read_bytes())
+    table = card.table
+    model = model or TableJob(table).model(home / card.code if card.code else None)
+    _give_weights(model, _tensors(home, None), home)
+    personal = {card.name: np.array(card.personal, np.float32)} if card.personal else {}
+    config = Config(data=table.data, model=ModelSection(name=table.model))
+    return TrainedModel(model.eval(), table.encoding, config, personal, True, _owner=card.name if personal else None)
+
+
 def _personal_parts(books: Books, parts: Mapping[str, list[float]]) -> dict[str, Array]:
     """By a client's id and, on Flower, by its registered name if no other has that."""
     by_id = {client: np.array(part, np.float32) for client, part in parts.items()}
-    names = {member.client: member.payee.name for member in books.members if member.payee and member.payee.name}
+    names = {member.client: member.name for member in books.members if member.name}
     uses = Counter(names.values())
     return {name: by_id[client] for client, name in names.items() if client in by_id and uses[name] == 1} | by_id
 

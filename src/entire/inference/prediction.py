@@ -52,6 +52,7 @@ class TrainedModel:
     _personal: Mapping[str, Array] = field(repr=False)
     _scores_classes: bool = field(repr=False)
     _two_classes: bool = field(default=False, repr=False)
+    _owner: str | None = field(default=None, repr=False)  # The partner at whose home it lies, if it has a part.
 
     def predict(self, table: Rows, *, client: str | None = None) -> pd.DataFrame:
         """One row for each of `table`, in order: `prediction`, and `probability_<class>` for each class.
@@ -68,7 +69,7 @@ class TrainedModel:
 def predictions(trained: TrainedModel, rows: Rows, client: str | None, options: Mapping[str, Any]) -> Predictions:
     """A file is read as the run's own were, but for `options`, which are fields of `TableOptions`."""
     config, notes = trained._config, trained.encoding or {}
-    if client is not None:
+    if (client := trained._owner if client is None else client) is not None:
         _check_client(trained, client := str(client))
     if "features" in notes:
         table = _table(rows, replace(config.data.options(""), prefix=None, **options))

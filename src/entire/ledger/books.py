@@ -1,7 +1,7 @@
 """The books: every balance as a sum of the ledger's entries, each of which must keep the rules to be counted."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import singledispatchmethod
 
@@ -49,6 +49,12 @@ class Period:
         return last.stop_reason if last else None
 
     @property
+    def latest_metrics(self) -> dict[str, float]:
+        if self.closed:
+            return self.closed.metrics
+        return next((ended.metrics for ended in reversed(self.rounds) if ended.metrics), self.opened.start_metrics)
+
+    @property
     def end_reason(self) -> entries.StopReason:
         """With which it would close now."""
         return self.stop_reason or ("completed" if len(self.rounds) == self.opened.rounds else "stopped")
@@ -66,7 +72,7 @@ class Books:
     """What a ledger's entries add up to. The same rules check an entry when it is written and when it is read.
 
     `time` and `head` are the latest entry's. A clock that was set back does not take `time` with it.
-    `sampled` has, by client and period, the last round of work that is out to be checked.
+    `sampled` has, by client and period, the work that is out to be checked.
     """
 
     opened: entries.Opened
@@ -76,7 +82,7 @@ class Books:
         self.members: list[Member] = []
         self.indexes: dict[str, int] = {}
         self.rulings: list[entries.Ruling] = []
-        self.sampled: dict[tuple[int, int], int] = {}
+        self.sampled: dict[tuple[int, int], entries.Sampled] = {}
         self.payouts: list[DatedPayout] = []
         self.awaited_file: str | None = None  # Of the latest payout, until it is known to be written.
         self.rounds_completed = self.length = 0
@@ -119,6 +125,13 @@ class Books:
     def secret_mark(self) -> str | None:
         marks = [self.opened.secret_mark, *(period.opened.secret_mark for period in self.periods)]
         return next(filter(None, reversed(marks)), None)
+
+    def ceiling(self, member: Member) -> float:
+        """The level that a client of this period signed for, before confirmation."""
+        signed = self.period.signed
+        assert signed
+        pick = signed.picks[signed.clients.index(member.client)]
+        return signed.ceilings[pick] if signed.ceilings else signed.terms[pick].participation
 
     def read(self, history: Iterable[entries.Posted]) -> "Books":
         for posted in history:
@@ -175,6 +188,17 @@ class Books:
             else:
                 _require(not self.members[index].awaits_ruling, f"signs {client!r}, who waits for a ruling")
                 self.members[index].sign_again(entry.terms[pick], examples, number)
+
+    @_count.register
+    def _left(self, entry: entries.Left) -> None:
+        _require(self.period.signed and not self.period.closed, "lies outside a period")
+        for member in self._distinct(entry.indexes):
+            _require(not member.left, f"lets {member.client!r} leave twice")
+            member.left = True
+        for member, level in zip(self._distinct(list(entry.levels)), entry.levels.values(), strict=True):
+            terms = member.terms
+            _require(member.invitable and terms.participation <= level <= self.ceiling(member), "breaks a contract")
+            member.terms = replace(terms, participation=level, reward=terms.reward * level / terms.participation)
 
     @_count.register
     def _resumed(self, entry: entries.Resumed) -> None:
@@ -254,7 +278,7 @@ class Books:
     def _sampled(self, entry: entries.Sampled) -> None:
         self._distinct([entry.index])
         _require(1 <= entry.period <= self.period.number and entry.through <= self.rounds_completed, "names no work")
-        self.sampled[entry.index, entry.period] = entry.through
+        self.sampled[entry.index, entry.period] = entry
 
     @_count.register
     def _ruling(self, entry: entries.Ruling) -> None:

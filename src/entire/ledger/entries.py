@@ -173,6 +173,15 @@ class SignedUp(Entry):
     commitments: dict[str, str] = {}
     scale: float = 1
     shown: list[int] = []
+    ceilings: list[float] = []  # The level that was signed for each of `terms`.
+
+
+class Left(Entry):
+    """These clients have left the period. `levels` has the raised level of each other whom their money now buys."""
+
+    kind = "left"
+    indexes: list[int]
+    levels: dict[int, float] = {}
 
 
 class Resumed(Entry):
@@ -276,6 +285,7 @@ class Sampled(Entry):
     index: int
     period: int
     through: int
+    checksum: str | None = None  # Of the file, by which an auditor's finding names it.
 
 
 class Ruling(Entry):
@@ -290,6 +300,7 @@ class Ruling(Entry):
     amount: int
     reason: str
     period: int | None = None
+    finding: str | None = None  # The auditor's signed word, if the ruling rests on one.
 
 
 class Payout(Entry):

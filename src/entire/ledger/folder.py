@@ -25,14 +25,18 @@ RESULTS = "results.csv"
 SECRET = "private/secret"
 SIGNING_KEY = "private/signing-key"
 PUBLIC_KEY = "operator.pub"
+CERTIFICATE, TLS_KEY = "server.crt", "private/server.key"
+PARTNERS = "partners"
+HOME_INVITATION = "invitation.json"  # It marks a partner's home.
 RUN_FILES = (MODEL, TRAINED, PERSONAL, CLIENTS, METRICS, STATEMENT, REPORT)
-LOCK, PAYING_LOCK = ".lock", ".paying"
+LOCK, PAYING_LOCK, SERVING_LOCK = ".lock", ".paying", ".serving"
 PARTIAL = ".*.partial"
 REPORT_FILES = (REPORT, "figures/*.svg", f"figures/{PARTIAL}")
 ALL_OF_A_RUN = (
-    *(LEDGER, f"{LEDGER}-*", WITNESS, LOCK, PAYING_LOCK, PARTIAL),
+    *(LEDGER, f"{LEDGER}-*", WITNESS, LOCK, PAYING_LOCK, SERVING_LOCK, PARTIAL),
     *(*RUN_FILES, *REPORT_FILES, FROZEN, PREPROCESSING),
     *(PUBLIC_KEY, SECRET, SIGNING_KEY, f"private/{PARTIAL}"),
+    *(CERTIFICATE, TLS_KEY, f"{PARTNERS}/*.json", f"{PARTNERS}/{PARTIAL}"),
 )
 
 _held: dict[Path, int] = {}  # The locks that this process holds, each with its thread.
@@ -44,6 +48,10 @@ class BusyError(InputError):
 
 def has_run(folder: Path) -> bool:
     return (folder / LEDGER).exists()
+
+
+def is_home(folder: Path) -> bool:
+    return (folder / HOME_INVITATION).exists() and not has_run(folder)
 
 
 def require_run(folder: Path) -> None:
@@ -121,8 +129,10 @@ def require_csv_name(path: Path) -> None:
 
 
 def _is_a_runs_own(path: Path) -> bool:
-    in_a_run = has_run(path.parent) and (path.name.startswith(LEDGER) or path.name in (WITNESS, PUBLIC_KEY))
-    return in_a_run or (any(map(path.match, (SECRET, SIGNING_KEY))) and has_run(path.parent.parent))
+    in_a_run = has_run(path.parent) and (
+        path.name.startswith(LEDGER) or path.name in (WITNESS, PUBLIC_KEY, CERTIFICATE)
+    )
+    return in_a_run or (any(map(path.match, (SECRET, SIGNING_KEY, TLS_KEY))) and has_run(path.parent.parent))
 
 
 def require_writable(folder: Path, outcome: str) -> None:

@@ -50,6 +50,11 @@ class Member:
     _forgone_before: int = 0
 
     @property
+    def name(self) -> str | None:
+        """Under which the operator registered or invited it."""
+        return self.payee.name if self.payee else None
+
+    @property
     def held(self) -> int:
         return sum(self.holds.values()) if self.holds else 0
 

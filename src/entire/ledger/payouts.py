@@ -81,7 +81,7 @@ def _payout(books: Books, number: int, *, is_new: bool = False) -> Payout:
     def payment(index: int, units: int) -> Payment:
         # The id leaves out all in which two copies of a run can differ: the amount, the date and the payout's number.
         member = books.members[index]
-        name, own_id = member.payee.name if member.payee else None, _id("payment", run, counts[index], member.client)
+        name, own_id = member.name, _id("payment", run, counts[index], member.client)
         return Payment(member.client, name, coins(units), own_id, coins(totals[index]))
 
     payments = tuple(map(payment, entry.indexes, entry.amounts))

@@ -1,6 +1,5 @@
 """Receipts as lines of JSON. The `signature` covers every other field of its line."""
 
-import base64
 import json
 import os
 from collections.abc import Iterator, Mapping
@@ -11,17 +10,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
-from cryptography.hazmat.primitives.serialization import load_ssh_public_key
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from pydantic import BaseModel, ValidationError
 
 from entire.core.errors import InputError
 from entire.core.files import storage_errors
-from entire.ledger.keys import key_text
+from entire.ledger import signatures
 
 MAX_BYTES, _TAIL_BYTES = 2**30, 2**16
-_PURPOSE = b"entire receipt 1\n"  # So that the signature is good for nothing else that the key signs.
+_PURPOSE = "entire receipt 1"
 
 
 class ReceiptError(ValueError):
@@ -66,32 +63,24 @@ class Receipt:
 
 
 def signed_line(fields: Mapping[str, Any], key: Ed25519PrivateKey) -> str:
-    fields = {**fields, "key": key_text(key.public_key())}
-    signature = base64.b64encode(key.sign(_canonical(fields))).decode()
-    return json.dumps({**fields, "signature": signature}, separators=(",", ":"))
+    return json.dumps(signatures.signed(fields, key, _PURPOSE), separators=(",", ":"))
 
 
 def read_line(line: str) -> Receipt:
-    try:
-        fields = json.loads(line, object_pairs_hook=_without_repeats)
-    except (ValueError, RecursionError):
-        fields = None
-    if not isinstance(fields, dict) or "event" not in fields:
+    fields = signatures.parsed(line)
+    if fields is None or "event" not in fields:
         raise ReceiptError("is no receipt")
     if fields.keys() == {"event"}:
         return Receipt(fields, None)
     if "signature" not in fields:
         raise ReceiptError("is unsigned, so it proves nothing")
+    if not signatures.is_intact(fields, _PURPOSE):
+        raise ReceiptError("does not match its signature, so it was changed")
+    del fields["signature"]
     try:
-        signature, key = base64.b64decode(fields.pop("signature")), load_ssh_public_key(fields["key"].encode())
-        if not isinstance(key, Ed25519PublicKey):
-            raise InvalidSignature
-        key.verify(signature, _canonical(fields))
         return Receipt(fields, Signed.model_validate(fields))
     except ValidationError:
         raise ReceiptError("lacks a field of a signed receipt") from None
-    except (InvalidSignature, UnsupportedAlgorithm, KeyError, ValueError, TypeError, AttributeError):
-        raise ReceiptError("does not match its signature, so it was changed") from None
 
 
 def lines_of(path: Path) -> Iterator[tuple[int, str]]:
@@ -102,13 +91,14 @@ def lines_of(path: Path) -> Iterator[tuple[int, str]]:
         yield from ((number, line) for number, line in enumerate(file, 1) if line.strip())
 
 
-def last_signed(path: Path) -> Signed | None:
+def last_receipt(path: Path) -> Receipt | None:
+    """The last that is signed."""
     with suppress(FileNotFoundError), path.open("rb") as file:
         file.seek(max(0, path.stat().st_size - _TAIL_BYTES))
         for line in reversed(file.read().decode(errors="replace").splitlines()):
             with suppress(ReceiptError):
-                if signed := read_line(line).signed:
-                    return signed
+                if (receipt := read_line(line)).signed:
+                    return receipt
     return None
 
 
@@ -119,14 +109,3 @@ def add_line(path: Path, line: str) -> None:
         file.write((b"" if file.read(1) in (b"", b"\n") else b"\n") + line.encode() + b"\n")
         file.flush()
         os.fsync(file.fileno())
-
-
-def _canonical(fields: Mapping[str, Any]) -> bytes:
-    return _PURPOSE + json.dumps(fields, sort_keys=True, separators=(",", ":")).encode()
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """A reader would see the first of two values, and the signature cover the last."""
-    if len(fields := dict(pairs)) < len(pairs):
-        raise ValueError
-    return fields

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from entire.core.errors import InputError, suggestion
 from entire.ledger.bookkeeper import keeping_books, read_books
@@ -10,6 +10,9 @@ from entire.ledger.books import Books
 from entire.ledger.entries import Ruling
 from entire.ledger.folder import STATEMENT, require_writable
 from entire.ledger.past_periods import screening_of
+
+if TYPE_CHECKING:  # It loads cryptography.
+    from entire.ledger.findings import SignedFinding
 
 Decision: TypeAlias = Literal["release", "forfeit"]
 MAX_REASON = 2000
@@ -19,7 +22,7 @@ def find_client(books: Books, client: str) -> int:
     """By its id or, on Flower, by the name under which it was registered."""
     if client in books.indexes:
         return books.indexes[client]
-    names = [member.payee.name if member.payee else None for member in books.members]
+    names = [member.name for member in books.members]
     named = [index for index, name in enumerate(names) if name == client]
     if len(named) > 1:
         ids = ", ".join(books.members[index].client for index in named)
@@ -38,17 +41,24 @@ def rule(
     reason: str,
     on_wait: Callable[[int], None] = lambda _: None,
     period: int | None = None,
+    finding: "SignedFinding | None" = None,
 ) -> tuple[Ruling, Books]:
     """It also works while the run goes on, between two commits. `on_wait` is told the round that may hold it up."""
     if not 0 < len(reason.strip()) <= MAX_REASON:
         raise InputError(f"A ruling needs a reason of 1 to {MAX_REASON:,} characters. Give one with --reason.")
-    books = read_books(folder)
-    _ruling(books, client, decision, reason, period)  # A refusal leaves the folder as it is.
+
+    def ruling_on(books: Books) -> Ruling:
+        if finding:
+            finding.check_against(books, find_client(books, client), period)
+        ruling = _ruling(books, client, decision, reason, finding.period if finding else period)
+        return ruling.model_copy(update={"finding": finding.text}) if finding else ruling
+
+    ruling_on(books := read_books(folder))  # A refusal leaves the folder as it is.
     require_writable(folder, "no ruling was made")
     if books.open_round:
         on_wait(books.open_round.round)
     with keeping_books(folder) as keeper, keeper.transaction() as books:
-        ruling = _ruling(books, client, decision, reason, period)
+        ruling = ruling_on(books)
         (folder / STATEMENT).unlink(missing_ok=True)  # Better none than one that is out of date.
         keeper.post(ruling)
     return ruling, books
@@ -86,5 +96,6 @@ def _ruling(books: Books, client: str, decision: Decision, reason: str, period: 
 
 
 def _delivered_since_sampled(books: Books, index: int, period: int) -> int:
-    through = books.sampled.get((index, period), books.rounds_completed)
+    sampled = books.sampled.get((index, period))
+    through = sampled.through if sampled else books.rounds_completed
     return sum(index in ended.delivered for ended in books.periods[period - 1].rounds if ended.round > through)

@@ -37,7 +37,6 @@ def status(folder: str | os.PathLike[str]) -> Status:
     """How the run in `folder` stands, whether it is live, interrupted or finished. It neither waits nor writes."""
     books = read_books(given_path(folder))
     period, invited = books.period, books.open_round.indexes if books.open_round else []
-    measured = [period.opened.start_metrics, *(ended.metrics for ended in period.rounds if ended.metrics)]
     return Status(
         period=period.number,
         rounds_completed=books.rounds_completed,
@@ -45,7 +44,7 @@ def status(folder: str | os.PathLike[str]) -> Status:
         invited=tuple(books.members[index].client for index in invited),
         stop_asked=period.stop_asked,
         stop_reason=period.closed.stop_reason if period.closed else None,
-        metrics=period.closed.metrics if period.closed else measured[-1],
+        metrics=period.latest_metrics,
         declined=tuple(period.signed.declined if period.signed else ()),
         warnings=tuple(period.warnings),
         time=books.time,

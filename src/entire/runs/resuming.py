@@ -21,7 +21,7 @@ from entire.runs.job import Job, JobBuilder, OtherDataError
 _HOW_TO_RESUME = {
     "command": "from a configuration. Go on with `entire resume {out}`.",
     "python": "from Python. Make the same call again, as entire.train(..., out={out!r}, resume=True).",
-    "flower": "on Flower. Start the same app again with `flwr run`; its entire.flower.serve(..., resume=True) goes on.",
+    "flower": "with real partners. Go on with the same `entire serve`, or start the same Flower app again.",
 }
 _HOW_TO_EXTEND = {
     "command": "To add a period, use `entire extend`.",

@@ -30,6 +30,8 @@ class Heading(BaseModel):
     samples: PositiveInt
     table: TableTask | None = None
     frozen_digest: str | None = None  # Of frozen weights that are too large to come with the file.
+    programme: str | None = None
+    period: int | None = None
 
 
 @dataclass(frozen=True)
@@ -40,12 +42,19 @@ class SampleFile:
     samples: Sequence[Sample]
     frozen: Mapping[str, Array]
 
+    @property
+    def checksum(self) -> str:
+        return _checksum(self.heading.model_dump_json(), self._arrays())
+
     def to_bytes(self) -> bytes:
+        notes = {"entire": self.heading.model_dump_json(), "checksum": self.checksum}
+        return safetensors.numpy.save(self._arrays(), notes)
+
+    def _arrays(self) -> dict[str, Array]:
         arrays = {f"frozen/{name}": array for name, array in self.frozen.items()}
         for slot, sample in enumerate(self.samples):
             arrays |= {f"{slot}/{name}": array for name, array in sample.arrays().items()}
-        heading = self.heading.model_dump_json()
-        return safetensors.numpy.save(arrays, {"entire": heading, "checksum": _checksum(heading, arrays)})
+        return arrays
 
     @classmethod
     def read(cls, path: Path) -> "SampleFile":

@@ -14,6 +14,7 @@ from entire.ledger.entries import Sampled
 from entire.ledger.folder import check_destination, require_writable
 from entire.ledger.model_files import FrozenNote
 from entire.ledger.past_periods import screening_of, settings_of
+from entire.ledger.receipts import programme_id
 from entire.ledger.rulings import find_client
 from entire.screening.sample_file import Heading, SampleFile
 from entire.screening.samples import kept_samples, period_prefix
@@ -74,6 +75,12 @@ def _sampled_work(folder: Path, client: str, number: int | None) -> tuple[Sample
         frozen_digest=note.digest if note and note.apart else None,
         samples=len(samples),
         table=TableTask.of(config, encoding) if encoding and "features" in encoding else None,
+        programme=programme_id(books),
+        period=period.number,
     )
-    sampled = Sampled(index=index, period=period.number, through=books.rounds_completed)
-    return SampleFile(heading, samples, frozen), sampled, books
+    work = SampleFile(heading, samples, frozen)
+    return (
+        work,
+        Sampled(index=index, period=period.number, through=books.rounds_completed, checksum=work.checksum),
+        books,
+    )

@@ -15,11 +15,12 @@ from entire.core.weights import Assignment, Weights
 from entire.evaluation.metrics import finite
 from entire.ledger.bookkeeper import Bookkeeper
 from entire.ledger.books import Books
-from entire.ledger.entries import Invited, Refusal, RefusalReason, RoundEnded, StopReason
+from entire.ledger.entries import Invited, Refusal, RefusalReason, RoundEnded, StopAsked, StopReason
 from entire.ledger.paymaster import Failure, Paymaster, RoundRecord
 from entire.screening.samples import Reservoir, Sample
 from entire.screening.screen import Screen
 from entire.screening.update import Update
+from entire.server.departures import departure
 from entire.server.draws import Draws, wait_for_turn
 from entire.server.fleet import Fleet, Invitation, Reply, Round
 from entire.server.global_model import GlobalModel
@@ -74,13 +75,29 @@ class Coordinator:
         self._paymaster = Paymaster(
             keeper, config.screening, charges_invitations=not method.privacy.may_react_to_replies
         )
+        self._learner, self._selection, self._forfeits_seen = learner, Selection(config, keeper.ledger.state), 0
+        self._take_terms()
 
-        levels, rewards, examples = signed_columns(keeper.books)
-        method.schedule.start(levels, rewards)
-        self.model = GlobalModel(method, config.training, learner, examples, keeper.ledger.state)
+    def _take_terms(self) -> None:
+        levels, rewards, examples = signed_columns(self._books)
+        self._method.schedule.start(levels, rewards)
+        self.model = GlobalModel(self._method, self._training, self._learner, examples, self._keeper.ledger.state)
         self._signed = int(np.count_nonzero(levels))
-        self._selection, self._forfeits_seen = Selection(config, keeper.ledger.state), 0
         self._ahead: _Ahead | None = None
+
+    def _let_go(self) -> None:
+        """Under privacy, weights and levels are fixed with the noise. There a leaver is one more dropout."""
+        departed = self._fleet.departed() if self._method.privacy.may_react_to_replies else ()
+        indexes = sorted(self._books.indexes[client] for client in departed)
+        if not indexes:
+            return
+        with self._keeper.transaction() as books:
+            self._keeper.post(departure(books, indexes, self._config, self._method.schedule))
+            if all(member.left for member in books.members):
+                self._keeper.post(StopAsked())
+            else:
+                self._take_terms()
+                self.model.reweigh()
 
     def run(self, on_round: Callable[[RoundEnded], None] = lambda _: None) -> StopReason:
         """`on_round` is called after each commit."""
@@ -90,6 +107,7 @@ class Coordinator:
             self._fleet.confirm({member.client: member.terms for member in books.members if not member.left})
         while not period.stop_reason and books.rounds_completed < period.last_round:
             self._clock += wait_for_turn(self._keeper, self._config.federation.round_every)
+            self._let_go()
             drawn = self._ahead.drawn if self._ahead else self._draw(books.rounds_completed + 1)
             record = self._paymaster.open_round(drawn)
             if not isinstance(record, RoundRecord):
@@ -165,9 +183,11 @@ class Coordinator:
                 self._forget(index)
         if suspended:
             self._fleet.notify("suspended", [books.members[index].client for index in suspended])
-        # With time to spare, a receipt need not wait for the next invitation. Its timing would tell the cohort's size.
-        if self._config.federation.round_every and self._method.privacy.may_react_to_replies:
-            self._fleet.notify("committed", [books.members[index].client for index in sorted(record.delivered)])
+        if self._fleet.is_real and self._method.privacy.may_react_to_replies:  # Its timing tells the cohort's size.
+            # The next invitation brings a receipt too.
+            soon = self._ahead.likely.indexes if self._ahead and not self._config.federation.round_every else ()
+            waiting = sorted(record.delivered.difference(soon))
+            self._fleet.notify("committed", [books.members[index].client for index in waiting])
 
     def _forget(self, index: int) -> None:
         self.model.forget(index)

@@ -89,6 +89,9 @@ class Fleet(Protocol):
     def confirm(self, terms: Mapping[str, Terms]) -> None:
         """Tell each client its final terms. It is called again when a run resumes."""
 
+    def departed(self) -> Sequence[str]:
+        """The confirmed clients who have left since it was last asked."""
+
     def train(self, current: Round, invitations: Iterable[Invitation]) -> Iterator[Reply]:
         """Yield the replies that arrive before the deadline, in any order."""
 

@@ -69,7 +69,7 @@ class PeriodEvaluator:
             best_round=best_round(state),
             diagnostics=diagnostics_of(tally, units) if tally and not clients_own else None,
             by_client=[
-                client_scores(books.members[books.indexes[client]], assessments[client], units)
+                client_scores(client, books.members[books.indexes[client]].name, assessments[client], units)
                 for client in self._listed(tallies)
             ],
             personal={client: parts[client].tolist() for client in sorted(parts)},

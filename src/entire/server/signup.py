@@ -1,7 +1,7 @@
 """From clients' answers to their final terms."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import NamedTuple
@@ -108,6 +108,7 @@ class Registrar:
             payees={answer.client: answer.payee for answer in signed if answer.payee},
             commitments={answer.client: answer.commitment for answer in signed if answer.commitment},
             declined={answer.client: answer.examples for answer in answers if answer.participation == 0},
+            ceilings=[item.level for item, _ in places],
             scale=min(scales.menu, scales.agreed),
             shown=[offer.places.get(answer.client, 0) for answer in signed] if offer.repriced else [],
         )
@@ -130,16 +131,23 @@ class Registrar:
         return terms
 
 
-def believed_sizes(claims: Sequence[int], vouched_most: int | None = None) -> list[int]:
-    """What each claim counts for. With `vouched_most`, the operator's word, any claim is believed up to that.
+def believed_sizes(
+    claims: Mapping[str, int], vouched_most: int | None = None, vouched: Mapping[str, int] | None = None
+) -> dict[str, int]:
+    """What each claim counts for. It is believed up to the operator's word: its own in `vouched`, or `vouched_most`.
 
     Otherwise nobody counts for more than three times all the others together, and a large claim that dwarfs all
     smaller ones counts like the largest that is believed, so that liars cannot cover for each other.
     """
-    most = vouched_most or _largest_believed(sorted(claims))
-    sizes = [min(claim, most) for claim in claims]
-    total = sum(sizes)
-    return sizes if vouched_most else [min(size, _TIMES * (total - size) or size) for size in sizes]
+    words = {client: word for client in claims if (word := (vouched or {}).get(client, vouched_most))}
+    sizes = {client: min(claim, words.get(client, claim)) for client, claim in claims.items()}
+    most = _largest_believed(sorted(sizes.values()))
+    sizes = {client: size if client in words else min(size, most) for client, size in sizes.items()}
+    total = sum(sizes.values())
+    return {
+        client: size if client in words else min(size, _TIMES * (total - size) or size)
+        for client, size in sizes.items()
+    }
 
 
 def _largest_believed(rising: list[int]) -> int:

@@ -105,6 +105,9 @@ class SimulatedFleet:
     def confirm(self, terms: Mapping[str, Terms]) -> None:
         """Simulated clients keep no books."""
 
+    def departed(self) -> Sequence[str]:
+        return ()
+
     def train(self, current: Round, invitations: Iterable[Invitation]) -> Iterator[Reply]:
         """Replies come in a fixed order, so that a run repeats to the byte. A dropout just stays silent."""
         names = self._population.names

@@ -17,6 +17,7 @@ from entire.data.examples import AnyDataset, Collate, packed, prepared, size
 from entire.screening.repetition import Repeat, repeat_all
 from entire.screening.sample_file import SampleFile
 from entire.torch.losses import Loss
+from entire.torch.models import MODELS
 from entire.torch.network import Network, device_named
 from entire.torch.own_loop import OwnLoop
 from entire.torch.trainer import PlainTrainer
@@ -65,8 +66,13 @@ def replay(
     if path and heading.table:
         from entire.torch.table_job import TableJob  # It loads pandas.
 
+        if model is None and heading.table.model not in MODELS:
+            raise InputError(
+                f"The work names the operator's own model, {heading.table.model!r:.80}, and a file's word runs no code. "
+                "Pass an instance as model=, or give `entire replay` the partner's --home, which has the approved code."
+            )
         job = TableJob(heading.table)
-        model, dataset, loss = model or job.model(), job.examples(path).train, job.loss
+        model, dataset, loss = model or job.model(), dataset or job.examples(path).train, job.loss
     if model is None or dataset is None:
         raise InputError("Give the model and the client's dataset; or, if the run was on tables, table=FILE alone.")
     network = Network(model, device_named(str(device)))

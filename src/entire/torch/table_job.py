@@ -27,7 +27,7 @@ class TableJob:
         asked["header_row"] = asked["header_row"] and None
         asked["delimiter"] = asked["delimiter"] if asked["delimiter"] in _DELIMITERS else None
         own = {key: value for key, value in (options or {}).items() if key in TableFormat.model_fields}
-        self._task, self._data = task, DataSection.model_validate(asked | own)
+        self._task, self.data = task, DataSection.model_validate(asked | own)
 
     @property
     def _encoding(self) -> Preprocessing:
@@ -44,11 +44,11 @@ class TableJob:
         )
 
     def summary(self, path: Path) -> TableSummary:
-        return summarise_file(path, self._data, self._task.seed)
+        return summarise_file(path, self.data, self._task.seed)
 
     def examples(self, path: Path) -> ClientExamples:
-        return examples_of_file(path, self._data, self._task.seed, self._encoding)
+        return examples_of_file(path, self.data, self._task.seed, self._encoding)
 
     def all_rows(self, path: Path) -> Examples:
-        whole = self._data.model_copy(update={"test_share": 0.0, "validation_share": 0.0})
+        whole = self.data.model_copy(update={"test_share": 0.0, "validation_share": 0.0})
         return examples_of_file(path, whole, self._task.seed, self._encoding).train

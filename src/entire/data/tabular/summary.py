@@ -101,6 +101,10 @@ class TableSummary(_Told):
             raise ValueError("its label is neither numbers nor classes")
         return self
 
+    @property
+    def headers(self) -> list[str]:
+        return [self.label.name, *(column.name for column in self.columns), *self.ignored]
+
     def capped(self, most_rows: int) -> Self:
         """With the same shares, means and deviations, but the weight of at most so many rows."""
         if self.rows <= most_rows:

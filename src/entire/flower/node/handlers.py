@@ -12,6 +12,7 @@ from flwr.common.constant import ErrorCode
 from torch import nn
 
 from entire.core.errors import InputError
+from entire.core.text import visible
 from entire.core.weights import Assignment, Weights
 from entire.data.examples import AnyDataset, Collate, packed
 from entire.flower import messages
@@ -51,7 +52,7 @@ def add_handlers(
     """
     if (model is None) != (data is None) or (test and not data):
         raise InputError("add_handlers needs both model and data; or none of model, data and test, for a table.")
-    client = _Client(AppParts(model, data, test, loss, local_train, collate))
+    client = Handlers(AppParts(model, data, test, loss, local_train, collate))
     app.query(messages.SURVEY)(_discreet(client.describe_table))
     app.query(messages.MENU)(_discreet(client.choose))
     app.query(messages.NOTICE)(_discreet(client.take_notice))
@@ -59,47 +60,47 @@ def add_handlers(
     app.evaluate(messages.ASSESS)(_discreet(client.assess))
 
 
-def _discreet(
-    handle: Callable[[RecordDict, NodeConfig], RecordDict],
-) -> Callable[[Message, Context], Message]:
-    """Flower would send an exception's text to the server, and it may hold a path or a cost."""
-
+def _discreet(handle: Callable[[RecordDict, NodeConfig], RecordDict]) -> Callable[[Message, Context], Message]:
     @functools.wraps(handle)
     def handler(message: Message, context: Context) -> Message:
-        try:
-            return Message(handle(message.content, context.node_config), reply_to=message)
-        except Exception as error:
-            is_explained = isinstance(error, InputError)
-            _log.error(
-                "entire could not handle %s: %s", message.metadata.message_type, error, exc_info=not is_explained
-            )
-            return Message(Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, "See the node's own log."), reply_to=message)
+        return reply_to(message, lambda: handle(message.content, context.node_config))
 
     return handler
 
 
+def reply_to(message: Message, answer: Callable[[], RecordDict]) -> Message:
+    """Flower would send an exception's text to the server, and it may hold a path or a cost."""
+    try:
+        return Message(answer(), reply_to=message)
+    except Exception as error:
+        is_explained = isinstance(error, InputError)
+        kind = message.metadata.message_type
+        _log.error("entire could not handle %r: %s", kind[:40], visible(str(error)), exc_info=not is_explained)
+        return Message(Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, "See the node's own log."), reply_to=message)
+
+
 @dataclass(frozen=True)
-class _Client:
-    """A node's handlers. A node keeps no state, so each message brings all that its handler needs."""
+class Handlers:
+    """A node's handlers. Each message brings all that its handler needs, so a node may start anew at any time."""
 
     app: AppParts
 
     def describe_table(self, content: RecordDict, config: NodeConfig) -> RecordDict:
         _refuse_exact_figures(config)
-        menu = _read(content, messages.MenuMessage)
+        menu = read_body(content, messages.MenuMessage)
         job = NodeJob(self.app, config, menu.table)
         return messages.pack(job.summary() if would_sign(menu, job) else None)
 
     def choose(self, content: RecordDict, config: NodeConfig) -> RecordDict:
         try:
-            menu = _read(content, messages.MenuMessage)
+            menu = read_body(content, messages.MenuMessage)
         except InputError as error:
             _log.error("entire: declined. %s", error)
             return messages.pack(messages.Choice(unable="version"))
         return messages.pack(decide(menu, NodeJob(self.app, config, menu.table)))
 
     def take_notice(self, content: RecordDict, config: NodeConfig) -> RecordDict:
-        notice = _read(content, messages.Notice)
+        notice = read_body(content, messages.Notice)
         if notice.refusal:
             _log.warning("entire: this node is not in the run: %r", notice.refusal[:300])
         else:
@@ -109,7 +110,7 @@ class _Client:
         return messages.pack(self._acknowledgement(has_frozen))
 
     def train(self, content: RecordDict, config: NodeConfig) -> RecordDict:
-        task = _read(content, messages.Task)
+        task = read_body(content, messages.Task)
         standing = keep(task.notice, config)
         if standing.terms is None or not accepts(standing.terms, config):
             raise InputError(
@@ -135,7 +136,7 @@ class _Client:
         from entire.torch.assessment import assess
 
         _refuse_exact_figures(config)
-        question = _read(content, messages.Question)
+        question = read_body(content, messages.Question)
         job = NodeJob(self.app, config, question.table, question.request.min_count)
         weights = _received(content, job.network, frozen_digest(job.network) == question.frozen)
         request = question.request.model_copy(update={"min_count": job.min_count})
@@ -148,7 +149,7 @@ class _Client:
         return messages.Acknowledgement(has_frozen=has_frozen, assesses=assesses)
 
 
-def _read(content: RecordDict, kind: type[messages.Body]) -> messages.Body:
+def read_body(content: RecordDict, kind: type[messages.Body]) -> messages.Body:
     if (version := messages.version_of(content)) != messages.VERSION:
         raise InputError(
             f"The server's messages have version {version}, and this node's {messages.VERSION}. Upgrade the older."

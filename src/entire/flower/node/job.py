@@ -8,6 +8,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from cachetools import LRUCache
 from torch import nn
 
 from entire.config.resolved import TableTask
@@ -20,10 +21,12 @@ from entire.torch.losses import Loss
 from entire.torch.network import Network, device_named
 from entire.torch.own_loop import OwnLoop
 
-if TYPE_CHECKING:  # They load pandas, and a node starts a process for each message.
+if TYPE_CHECKING:  # They load pandas, and Flower's own node starts a process for each message.
     from entire.data.tabular.client_table import ClientExamples
     from entire.data.tabular.summary import TableSummary
     from entire.torch.table_job import TableJob
+
+_loaded: "LRUCache[object, ClientExamples]" = LRUCache(1)  # A table is read again only if it has changed.
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,7 @@ class AppParts:
     loss: Loss
     own_loop: OwnLoop | None
     collate: Collate | None = None
+    code: Path | None = None  # The folder of a table's model, if its owner has approved one of the operator's.
 
 
 @dataclass
@@ -58,7 +62,7 @@ class NodeJob:
 
     @cached_property
     def network(self) -> Network:
-        model = self.app.model() if self.app.model else self._table_job.model()
+        model = self.app.model() if self.app.model else self._table_job.model(self.app.code)
         return Network(model, device_named(str(self.config.get("device", "cpu"))))
 
     @cached_property
@@ -112,7 +116,12 @@ class NodeJob:
 
     @cached_property
     def _examples(self) -> "ClientExamples":
-        return self._table_job.examples(self._file)
+        job, file = self._table_job, self._file
+        about = file.stat() if file.exists() else None
+        key = file, about and (about.st_mtime_ns, about.st_size), job.data.model_dump_json(), repr(self.table)
+        if key not in _loaded:
+            _loaded[key] = job.examples(file)
+        return _loaded[key]
 
     @property
     def _file(self) -> Path:

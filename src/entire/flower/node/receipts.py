@@ -9,7 +9,7 @@ from entire.core.files import given_path
 from entire.flower import messages
 from entire.flower.node.settings import NodeConfig, NodeSettingError
 from entire.ledger.keys import fingerprint, read_public_key
-from entire.ledger.receipt_file import ReceiptError, Signed, add_line, last_signed, read_line
+from entire.ledger.receipt_file import ReceiptError, Signed, add_line, last_receipt, read_line
 
 _log = logging.getLogger("flwr.entire")
 
@@ -23,7 +23,8 @@ def keep(notice: messages.Notice, config: NodeConfig) -> messages.Standing:
         raise InputError(f"The server's receipt {error}.") from None
     if signed is None:
         raise InputError("The server's notice is unsigned.")
-    _check(signed, last_signed(path) if path else None, trusted_key(config))
+    last = last_receipt(path) if path else None
+    _check(signed, last.signed if last else None, trusted_key(config))
     standing = messages.Standing.model_validate_json(line)
     _log.info("entire: %s", standing.model_dump_json(exclude_none=True))
     if path:

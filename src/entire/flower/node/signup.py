@@ -17,6 +17,7 @@ from entire.flower.messages import frozen_digest, tensors_digest
 from entire.flower.node.job import NodeJob
 from entire.flower.node.receipts import check_keeping
 from entire.flower.node.settings import NodeConfig, NodeSettingError, NodeSettings
+from entire.flower.plan import Prices
 from entire.torch.losses import Loss
 from entire.torch.network import Network, device_named
 from entire.torch.own_loop import OwnLoop
@@ -36,7 +37,7 @@ def decide(menu: messages.MenuMessage, job: NodeJob) -> messages.Choice:
 
 def would_sign(menu: messages.MenuMessage, job: NodeJob) -> bool:
     """By the prices alone."""
-    return _pick(menu, checked_settings(job)) != STAYS_OUT
+    return pick(menu, checked_settings(job)) != STAYS_OUT
 
 
 def checked_settings(job: NodeJob) -> NodeSettings:
@@ -78,7 +79,7 @@ def _decided(menu: messages.MenuMessage, job: NodeJob, settings: NodeSettings) -
     _log.info("entire: a round's training takes about %.3g seconds here, on %d examples.", seconds, size(job.dataset))
     if work and seconds > work.deadline:
         _log.warning("entire: that is over the deadline of %g seconds, and a late round is not paid.", work.deadline)
-    item = _pick(menu, settings)
+    item = pick(menu, settings)
     if item == STAYS_OUT:
         _log.info("entire: declined the menu, since no item covers this node's cost within its limits on ε and δ.")
         return messages.Choice()
@@ -92,13 +93,11 @@ def _decided(menu: messages.MenuMessage, job: NodeJob, settings: NodeSettings) -
 
 def accepts(terms: messages.Confirmed, config: NodeConfig) -> bool:
     levels, rewards = [terms.participation], [terms.reward]
-    menu = messages.MenuMessage(
-        basis=terms.basis, participation=levels, reward=rewards, epsilon=[terms.epsilon], delta=terms.delta
-    )
-    return _pick(menu, NodeSettings.of(config)) != STAYS_OUT
+    menu = Prices(basis=terms.basis, participation=levels, reward=rewards, epsilon=[terms.epsilon], delta=terms.delta)
+    return pick(menu, NodeSettings.of(config)) != STAYS_OUT
 
 
-def _pick(menu: messages.MenuMessage, settings: NodeSettings) -> int:
+def pick(menu: Prices, settings: NodeSettings) -> int:
     basis, allowed = menu.basis, np.array([settings.allows(epsilon, menu.delta) for epsilon in menu.epsilon])
     tastes = settings.sensitivity or basis.sensitivity, settings.cost_exponent or basis.cost_exponent
     envelope = Envelope(np.array(menu.participation) * allowed, np.array(menu.reward) * allowed, *tastes)

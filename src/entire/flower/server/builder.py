@@ -17,19 +17,19 @@ from torch import nn
 from entire.config.loading import ConfigSource, changed, config_from
 from entire.config.resolved import TableTask
 from entire.config.schema import Config
-from entire.contracts.menu import Menu, bound_by_budget, offers_choice
+from entire.contracts.menu import Menu
 from entire.core.errors import InputError
 from entire.core.files import given_path
 from entire.core.text import visible
 from entire.data.examples import AnyDataset, Collate, data_digest, servers_own
 from entire.flower.server.fleet import FlowerFleet
+from entire.flower.server.invitations import Invited, for_real_clients
 from entire.flower.server.tables import Described, agree_on_table, ask_about_tables
 from entire.ledger.books import Books
 from entire.ledger.folder import PUBLIC_KEY
 from entire.ledger.keys import read_private_key, signing_key
 from entire.ledger.result import Result, quality_regression
 from entire.reporting.accounts import summary_lines
-from entire.reporting.menus import audit_lines
 from entire.reporting.offer_page import work_in_words
 from entire.runs.job import Job, JobBuilder, with_menu
 from entire.runs.lifecycle import start_or_resume
@@ -81,7 +81,7 @@ def serve(
         raise InputError(f"screening is {screening!r:.80}. Give a dict with keys of [screening].")
     changes = {f"screening.{key}": value for key, value in (screening or {}).items()}
     own = {"test": test, "reference": reference, "validation": validation}
-    builder = _FlowerBuilder(
+    builder = FlowerBuilder(
         with_menu(changed(config_from(config, set), changes), menu),
         grid,
         model,
@@ -91,8 +91,12 @@ def serve(
         collate,
         menu,
     )
+    return run_logged(builder, folder, resume=resume, on_round=on_round)
+
+
+def run_logged(builder: "FlowerBuilder", folder: Path, *, resume: bool, on_round: OnRound | None) -> Result:
     result = start_or_resume(
-        builder, folder, resume=resume, progress=True, on_warnings=_log_warnings, on_round=on_round
+        builder, folder, resume=resume, progress=builder.invited is None, on_warnings=_log_warnings, on_round=on_round
     )
     _log_warnings(quality_regression(result.start_metrics, result.metrics))
     for line in (*summary_lines(result), f"The run is in {folder}."):
@@ -106,7 +110,7 @@ def _log_warnings(warnings: Sequence[str]) -> None:
 
 
 @dataclass
-class _FlowerBuilder(JobBuilder):
+class FlowerBuilder(JobBuilder):
     """A call of `serve`, whose real clients are offered honest menus only. `own` has the server's examples."""
 
     origin = "flower"
@@ -118,6 +122,7 @@ class _FlowerBuilder(JobBuilder):
     metrics: Mapping[str, Metric]
     collate: Collate | None = None
     menu: Menu | None = None
+    invited: Invited | None = None
     described: Mapping[str, Described] = field(default_factory=dict)
 
     def locate(self, books: Books, config: Config, out: Path) -> tuple[Config, list[str]]:
@@ -148,7 +153,7 @@ class _FlowerBuilder(JobBuilder):
         if books and known and books.period.number == config.period.number:
             return self._table_job(config, known)
         offer = self.offer(config, books, progress=False)  # A bad menu is refused before any node is asked.
-        self.described = ask_about_tables(self.grid, config, offer, known)
+        self.described = ask_about_tables(self.grid, config, offer, known, self.invited)
         return self._agreed_job(config, known)
 
     def refitted(self, job: Job, signed: Collection[str]) -> Job | None:
@@ -158,7 +163,7 @@ class _FlowerBuilder(JobBuilder):
         return self._agreed_job(job.config, None)
 
     def _agreed_job(self, config: Config, known: dict[str, Any] | None) -> Job:
-        agreed = agree_on_table(self.described, config, known)
+        agreed = agree_on_table(self.described, config, known, self.invited)
         job = self._table_job(config, known or agreed.encoding.model_dump(exclude_none=True), agreed.class_counts)
         return replace(job, warnings=agreed.warnings)
 
@@ -192,30 +197,13 @@ class _FlowerBuilder(JobBuilder):
         return Job(
             config,
             TorchLearner(config, network, evaluator, validation, encoding, sets["reference"], class_counts),
-            FlowerFleet(self.grid, config, network, work_in_words(config, columns), task),
+            FlowerFleet(self.grid, config, network, work_in_words(config, columns), task, self.invited),
             data_digest=data_digest(steering) if steering else None,
             encoding=encoding,
         )
 
     def offer(self, config: Config, books: Books | None = None, *, progress: bool) -> Offer:
-        offer = super().offer(config, books, progress=progress)
-        menu = offer.menu
-        if not offers_choice(menu):
-            raise InputError(
-                f'contracts.mechanism = "{menu.mechanism}" needs clients\' true costs, so it exists in simulation '
-                'only. Use "optimal".'
-            )
-        if not bound_by_budget(menu) and config.contracts.budget_rule == "hard":
-            raise InputError(
-                'contracts.mechanism = "full" pays real clients whatever the budget. Use "pooled", which invites '
-                f"everyone from a budget of {menu.expected_spend:g}, or accept that with contracts.budget_rule = "
-                '"expected".'
-            )
-        if not offer.audit.passed:
-            raise InputError(
-                " ".join([*audit_lines(offer.audit)[:4], 'Real clients are offered no such menu. Use "optimal".'])
-            )
-        return offer
+        return for_real_clients(config, super().offer(config, books, progress=progress))
 
 
 def refuse_bundled(config: Path) -> None:

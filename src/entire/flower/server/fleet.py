@@ -1,6 +1,7 @@
 """The fleet of SuperNodes, as the coordinator sees it."""
 
 import logging
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -20,6 +21,7 @@ from entire.evaluation.assessment import Assessment, Request
 from entire.flower import messages
 from entire.flower.messages import frozen_digest, tensors_digest
 from entire.flower.server.inbox import UNREADABLE, Allowance
+from entire.flower.server.invitations import Invited
 from entire.flower.server.signup import NodeSignUp, admitted_nodes
 from entire.flower.server.transport import Node, Outgoing, Pace, Transport
 from entire.ledger.paymaster import Failure
@@ -43,9 +45,15 @@ class FlowerFleet:
     _asked: Mapping[str, Node]
 
     def __init__(
-        self, grid: Grid, config: Config, network: Network, description: Sequence[str], table: TableTask | None
+        self,
+        grid: Grid,
+        config: Config,
+        network: Network,
+        description: Sequence[str],
+        table: TableTask | None,
+        invited: Invited | None,
     ) -> None:
-        self._table = table
+        self._table, self._invited = table, invited
         self._config, self._network, self._description = config, network, list(description)
         self._transport, self._seconds = Transport(grid, _allowance(network)), config.federation.round_seconds
         privacy = privacy_policy(config)
@@ -55,6 +63,8 @@ class FlowerFleet:
         self._greeted: set[str] = set()
         self._acknowledged: dict[str, messages.Acknowledgement] = {}
         self._intercepts: State = {}
+        self._away_since: dict[str, float] = {}
+        self._unread: dict[str, str] = {}
 
     @contextmanager
     def training(self, state: State) -> Iterator[None]:
@@ -63,10 +73,11 @@ class FlowerFleet:
         yield
 
     def profiles(self) -> list[Profile]:
-        """A node tells its size only if it signs, and nobody has vouched for that."""
-        self._asked = admitted_nodes(self._transport, self._config)
+        """A node tells its size only if it signs. The operator may have vouched for one in its invitation."""
+        self._asked = admitted_nodes(self._transport, self._config, self._invited)
+        vouched = self._invited.vouched() if self._invited else {}
         self._greeted |= self._asked.keys()
-        return [Profile(client, node.name) for client, node in self._asked.items()]
+        return [Profile(client, node.name, vouched.get(node.name)) for client, node in self._asked.items()]
 
     def offer(self, offer: Offer) -> Iterator[Answer]:
         work = messages.Work(
@@ -76,7 +87,7 @@ class FlowerFleet:
             tensors=tensors_digest(self._network),
             frozen=frozen_digest(self._network),
         )
-        return NodeSignUp(self._transport, self._config, work, self._table).answers(offer, self._asked)
+        return NodeSignUp(self._transport, self._config, work, self._table, self._invited).answers(offer, self._asked)
 
     def work_of(self, client: str) -> None:
         """Its examples stay with it."""
@@ -87,15 +98,31 @@ class FlowerFleet:
     def confirm(self, terms: Mapping[str, Terms]) -> None:
         self._signed = set(terms)
         # After a restart, nodes need a moment to come back; rounds run meanwhile would be lost to them.
-        self._transport.online(lambda online: self._signed <= online.keys(), self._seconds)
+        self._transport.online(lambda online: self._signed - self._leavers() <= online.keys(), self._seconds)
         notices = {client: self._notice("confirmed", client, self._frozen) for client in terms}
         for client, content in self._tell(notices):
             self._note(client, content)
 
+    def departed(self) -> list[str]:
+        """Those who said so, and those who have been offline for `federation.leave_seconds`."""
+        now, limit = time.monotonic(), self._config.federation.leave_seconds
+        away = self._signed - self._transport.online().keys()
+        self._away_since = {client: self._away_since.get(client, now) for client in away}
+        gone = {client for client, since in self._away_since.items() if now - since > limit}
+        gone |= self._signed & self._leavers()
+        self._signed -= gone
+        self._greeted -= gone
+        return sorted(gone)
+
+    def _leavers(self) -> set[str]:
+        return self._invited.leavers() if self._invited else set()
+
     def train(self, current: Round, invitations: Iterable[Invitation]) -> Iterator[Reply]:
         dated = self._pace.next_beat() if self._pace else None
         patience = 0 if self._pace else current.deadline
-        online = self._transport.online(lambda online: not self._signed.isdisjoint(online), patience)
+        online = self._transport.online(
+            lambda online: not self._signed.isdisjoint(online) or self._signed <= self._leavers(), patience
+        )
         for client in online.keys() - self._signed - self._greeted:
             self._greeted.add(client)
             closed = Outgoing(client, online[client], messages.pack(messages.Notice(refusal="sign-up has closed")))
@@ -149,10 +176,16 @@ class FlowerFleet:
 
     def notify(self, event: str, clients: Sequence[str]) -> None:
         """Nobody waits for their answers, which a suspended node has no reason to give."""
+        # Flower's own node starts a process for each message, so it hears of its pay only if there is time to spare.
+        if not clients or (event == "committed" and not (self._invited or self._config.federation.round_every)):
+            return
         online = self._transport.online()
-        for client in online.keys() & clients:
-            notice = messages.pack(self._notice(event, client))
-            self._transport.send(f"query.{messages.NOTICE}", Outgoing(client, online[client], notice), self._seconds)
+        told = online.keys() & clients
+        self._transport.withdraw([self._unread.pop(client) for client in told & self._unread.keys()])
+        for client in told:
+            letter = Outgoing(client, online[client], messages.pack(self._notice(event, client)))
+            if message_id := self._transport.send(f"query.{messages.NOTICE}", letter, self._seconds):
+                self._unread[client] = message_id
 
     def settle(self, clients: Sequence[str]) -> None:
         if self._pace:
@@ -182,7 +215,7 @@ class FlowerFleet:
     def _keep_intercept(self, client: str, content: RecordDict) -> None:
         told = None
         if set(content.array_records.get("personal", ())) == {"intercept"}:
-            with suppress(Exception):  # Bytes from a stranger can make NumPy raise nearly anything.
+            with suppress(Exception):  # Bytes from a stranger can make a parser raise nearly anything.
                 told = Assessment(intercept=messages.arrays_of(content, "personal")["intercept"].tolist())
         if told:
             self._intercepts[client] = np.array(told.intercept, np.float32)
@@ -225,7 +258,7 @@ class FlowerFleet:
                 return Failure("rejected", WRONG_FORM)
         try:
             changes, buffers = messages.arrays_of(content, "changes"), messages.arrays_of(content, "buffers")
-        except Exception:  # Bytes from a stranger can make NumPy raise nearly anything.
+        except Exception:  # Bytes from a stranger can make a parser raise nearly anything.
             return UNREADABLE
         return FittedUpdate(changes["all"], buffers, fit)
 

@@ -5,12 +5,10 @@ the SuperLink is asked directly here, with the internals of Flower 1.42.
 """
 
 import json
-import logging
 import tempfile
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
-from functools import cache
 from pathlib import Path
 from typing import Protocol, cast
 
@@ -28,13 +26,13 @@ from flwr.supercore.inflatable.inflatable_object import (
 from flwr.supercore.inflatable.inflatable_utils import inflate_object_from_contents
 from flwr.superlink.grid.http_grid import HttpGrid
 
+from entire.core.errors import InputError
 from entire.ledger.paymaster import Failure
 
 GUARD_ROUTE = "/entire/orders"
 UNREADABLE = Failure("rejected", "an unreadable reply")
 _TOO_LARGE = Failure("rejected", "a reply far larger than the model")
 _RECORD_BYTES = 2**23  # What is not an array's values is slow to read, and need not grow with the model.
-_log = logging.getLogger("flwr.entire")
 
 
 @dataclass(frozen=True)
@@ -80,14 +78,12 @@ def inbox_of(grid: Grid, allowance: Allowance, closed_until: float = 0) -> Itera
     link = grid._runtime_client
     orders = {"run_id": grid.run.run_id, "closed_until": closed_until, **asdict(allowance)}
     if grid._retry_invoker.invoke(link._client.post, link._base_url + GUARD_ROUTE, params=orders).is_error:
-        _warn_of_no_guard()
+        raise InputError(
+            "This SuperLink has no gate, so whoever reaches it could run code on every host. Start it with "
+            "`entire superlink`, or use `entire serve`."
+        )
     with tempfile.TemporaryDirectory(prefix="entire-replies-") as folder:
         yield _LinkInbox(grid, allowance, Path(folder))
-
-
-@cache
-def _warn_of_no_guard() -> None:
-    _log.warning("This SuperLink believes whatever a node tells it. Among strangers, start it with `entire superlink`.")
 
 
 @dataclass

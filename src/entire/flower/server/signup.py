@@ -12,6 +12,8 @@ from entire.config.schema import Config
 from entire.contracts.menu import Menu
 from entire.core.errors import InputError
 from entire.flower import messages
+from entire.flower.plan import Prices
+from entire.flower.server.invitations import Invited
 from entire.flower.server.transport import Node, Outgoing, Transport
 from entire.ledger.entries import Payee
 from entire.ledger.paymaster import Failure
@@ -23,26 +25,30 @@ from entire.server.signup import believed_sizes
 _log = logging.getLogger("flwr.entire")
 _INABILITIES = {
     "version": f"its messages do not have the server's version, {messages.VERSION}, so upgrade the older entire",
+    "approval": "its owner has yet to approve this plan or these terms",
     "tensors": "its model has other tensors than the server's",
     "frozen": "its frozen weights differ from the server's, and they are not sent: load the same ones on both sides",
     "rehearsal": "it cannot do the work on its data and device, as its own log explains",
 }
 
 
-def basis_of(config: Config) -> messages.Basis:
-    market, currency = config.market, config.contracts.currency
-    rounds, exponent = config.training.rounds, market.cost_exponent
-    return messages.Basis(rounds=rounds, currency=currency, sensitivity=market.sensitivity, cost_exponent=exponent)
-
-
-def admitted_nodes(transport: Transport, config: Config) -> dict[str, Node]:
-    """Wait for `market.clients` of them."""
+def admitted_nodes(transport: Transport, config: Config, invited: Invited | None) -> dict[str, Node]:
+    """Wait for `market.clients` of them, less any who have left or said no."""
     rules = config.federation
 
     def admitted(nodes: dict[str, Node]) -> dict[str, Node]:
         return {client: node for client, node in nodes.items() if node.name or rules.allow_unauthenticated}
 
-    nodes = transport.online(lambda online: len(admitted(online)) >= config.market.clients, rules.signup_seconds)
+    def are_enough(nodes: dict[str, Node]) -> bool:
+        names = {node.name for node in nodes.values()}
+        return len(admitted(nodes)) + len(invited.excused() - names if invited else ()) >= config.market.clients
+
+    nodes = transport.online(are_enough, rules.signup_seconds)
+    if invited and not nodes:
+        raise InputError(
+            f"No partner is there to sign, after up to federation.signup_seconds = {rules.signup_seconds:g}. Have each "
+            "run `entire join` with its invitation, and start the server again."
+        )
     if nameless := len(nodes) - len(admitted(nodes)):
         _log.warning("Ignoring %d nodes whose keys were not registered with a name.", nameless)
     if not admitted(nodes):
@@ -55,19 +61,17 @@ def admitted_nodes(transport: Transport, config: Config) -> dict[str, Node]:
     return admitted(nodes)
 
 
-def menu_message(config: Config, listing: Listing, work: messages.Work | None, table: TableTask | None) -> RecordDict:
-    privacy, screening = privacy_policy(config), config.screening
-    levels = listing.items.participation.tolist()
-    promised = listing.epsilons if privacy.secret_draws else ()  # Removable noise promises nothing.
+def menu_message(
+    config: Config, listing: Listing, work: messages.Work | None, table: TableTask | None, invited: Invited | None
+) -> RecordDict:
+    screening = config.screening
     menu = messages.MenuMessage(
-        basis=basis_of(config),
-        participation=levels,
-        reward=listing.items.reward.tolist(),
-        epsilon=list(promised) or [None] * len(levels),
-        delta=listing.delta if promised else None,
+        **dict(Prices.of(config, listing)),
+        plan=invited.plan if invited else None,
+        deadline=config.federation.round_seconds,
         work=work,
         table=table,
-        commit=screening.spot_checks > 0 or (screening.enabled and privacy.may_react_to_replies),
+        commit=screening.spot_checks > 0 or (screening.enabled and privacy_policy(config).may_react_to_replies),
         spot_checks=screening.spot_checks,
     )
     return messages.pack(menu)
@@ -81,26 +85,29 @@ class NodeSignUp:
     config: Config
     work: messages.Work
     table: TableTask | None
+    invited: Invited | None
 
     def answers(self, offer: Offer, nodes: Mapping[str, Node]) -> Iterator[Answer]:
         """With the sizes that are believed, which are the only ones that the ledger and the rounds ever see."""
         answers, most = list(self._claimed(offer, nodes)), self.config.federation.max_examples
         claims = {answer.client: answer.examples for answer in answers if answer.examples}
-        sizes = dict(zip(claims, believed_sizes(list(claims.values()), most), strict=True))
+        vouched = {profile.client: profile.examples for profile in offer.profiles if profile.examples}
+        sizes = believed_sizes(claims, most, vouched)
         for client, claim in claims.items():
-            if sizes[client] < claim and not most:
+            if sizes[client] < claim and not most and client not in vouched:
                 _log.warning(
                     "Node %r claims %d examples, which dwarfs the others, and counts for %d. If you know the claim "
                     "to be true, vouch for it with federation.max_examples = %d.",
                     *(nodes[client].name or client, claim, sizes[client], claim),
                 )
+        answers += [Answer(client) for client in (self.invited.refusers() - nodes.keys() if self.invited else ())]
         return (replace(answer, examples=sizes.get(answer.client)) for answer in answers)
 
     def _claimed(self, offer: Offer, nodes: Mapping[str, Node]) -> Iterator[Answer]:
         rules, obstacles = self.config.federation, {}
         shown = {client: offer.listing_for(client, node.name) for client, node in nodes.items()}
         asked = {client: node for client, node in nodes.items() if not shown[client].refusal}
-        menu = partial(menu_message, self.config, work=self.work, table=self.table)
+        menu = partial(menu_message, self.config, work=self.work, table=self.table, invited=self.invited)
         outgoing = (Outgoing(client, node, menu(shown[client])) for client, node in asked.items())
         replies = self.transport.exchange(f"query.{messages.MENU}", outgoing, rules.round_seconds)
         choices = {client: _choice(content, shown[client].items) for client, content in replies}
@@ -113,8 +120,12 @@ class NodeSignUp:
                     notice = messages.pack(messages.Notice(refusal=obstacle))
                     self.transport.send(f"query.{messages.NOTICE}", Outgoing(client, node, notice), rules.round_seconds)
             if obstacle or choice is None or choice.item is None or choice.examples is None:
+                if self.invited:
+                    self.invited.note_refusal(node.name, waits=bool(choice and choice.unable == "approval"))
                 yield Answer(client)
                 continue
+            if self.invited:
+                self.invited.roster.absent.pop(node.name, None)
             items = shown[client].items
             yield Answer(
                 client,

@@ -16,6 +16,7 @@ from entire.data.tabular.encoding_agreement import Agreement, agree
 from entire.data.tabular.summary import TableSummary, read_summary
 from entire.flower import messages
 from entire.flower.server.inbox import Allowance
+from entire.flower.server.invitations import Invited
 from entire.flower.server.signup import admitted_nodes, menu_message
 from entire.flower.server.transport import Outgoing, Transport
 from entire.ledger.paymaster import Failure
@@ -25,6 +26,7 @@ from entire.server.privacy.policy import privacy_policy
 from entire.server.signup import NOBODY_SIGNED, believed_sizes
 from entire.tables.options import header_key
 
+_WAITS = messages.Choice(unable="approval").model_dump_json()
 _ALLOWANCE = Allowance(size=2**23, objects=10)
 _log = logging.getLogger("flwr.entire")
 
@@ -36,23 +38,26 @@ class Described(NamedTuple):
     summary: TableSummary
 
 
-def survey(grid: Grid, config: Config, offer: Offer) -> dict[str, Described]:
+def survey(grid: Grid, config: Config, offer: Offer, invited: Invited | None) -> dict[str, Described]:
     """By client. A node sees its prices first, and tells nothing if it would decline them."""
     transport, table = Transport(grid, _ALLOWANCE), TableTask.of(config, None)
-    nodes, described, declined = admitted_nodes(transport, config), {}, set()
+    nodes, described, declined = admitted_nodes(transport, config, invited), {}, set()
     uses = Counter(node.name for node in nodes.values())
     names = {client: node.name if node.name and uses[node.name] == 1 else client for client, node in nodes.items()}
     shown = {client: offer.listing_for(client, node.name) for client, node in nodes.items()}
     asked = {client: node for client, node in nodes.items() if not shown[client].refusal}
     outgoing = (
-        Outgoing(client, node, menu_message(config, shown[client], None, table)) for client, node in asked.items()
+        Outgoing(client, node, menu_message(config, shown[client], None, table, invited))
+        for client, node in asked.items()
     )
     for client, content in transport.exchange(f"query.{messages.SURVEY}", outgoing, config.federation.round_seconds):
         try:
             if isinstance(content, Failure):
                 continue
-            if (text := messages.text_of(content)) == messages.NOTHING:
+            if (text := messages.text_of(content)) in (messages.NOTHING, _WAITS):
                 declined.add(client)
+                if invited:
+                    invited.note_refusal(nodes[client].name, waits=text == _WAITS)
             else:
                 described[client] = Described(names[client], read_summary(text, names[client]))
         except (InputError, KeyError) as error:
@@ -70,11 +75,11 @@ def survey(grid: Grid, config: Config, offer: Offer) -> dict[str, Described]:
     return described
 
 
-def heard(described: Mapping[str, Described], config: Config) -> dict[str, TableSummary]:
+def heard(described: Mapping[str, Described], config: Config, vouched: Mapping[str, int]) -> dict[str, TableSummary]:
     """By name, the summaries that have a say in the encoding, each with the weight that it has in the model."""
     summaries = _like_most(dict(described.values())) if described else {}
-    sizes = believed_sizes([summary.rows for summary in summaries.values()], config.federation.max_examples)
-    return {name: summary.capped(size) for (name, summary), size in zip(summaries.items(), sizes, strict=True)}
+    sizes = believed_sizes({name: one.rows for name, one in summaries.items()}, config.federation.max_examples, vouched)
+    return {name: summary.capped(sizes[name]) for name, summary in summaries.items()}
 
 
 def _like_most(summaries: dict[str, TableSummary]) -> dict[str, TableSummary]:
@@ -91,7 +96,9 @@ def _like_most(summaries: dict[str, TableSummary]) -> dict[str, TableSummary]:
     return {name: summary for name, summary in summaries.items() if layouts[name] == usual}
 
 
-def ask_about_tables(grid: Grid, config: Config, offer: Offer, known: dict[str, Any] | None) -> dict[str, Described]:
+def ask_about_tables(
+    grid: Grid, config: Config, offer: Offer, known: dict[str, Any] | None, invited: Invited | None
+) -> dict[str, Described]:
     """Under a promise of privacy the nodes are asked nothing, and the operator's own encoding is used.
 
     A later period keeps the one that is `known`, and asks only to refuse what does not fit it.
@@ -103,11 +110,15 @@ def ask_about_tables(grid: Grid, config: Config, offer: Offer, known: dict[str, 
                 "Without a model, the nodes train on their tables, which needs data.label. Name the column."
             )
         config.refuse_if_private("A table without data.preprocessing", "the means and categories of the nodes' rows")
-    return survey(grid, config, offer) if privacy.hears_assessments else {}
+    return survey(grid, config, offer, invited) if privacy.hears_assessments else {}
 
 
-def agree_on_table(described: Mapping[str, Described], config: Config, known: dict[str, Any] | None) -> Agreement:
-    agreement = agree(heard(described, config), config.data, given_encoding(config, known))
+def agree_on_table(
+    described: Mapping[str, Described], config: Config, known: dict[str, Any] | None, invited: Invited | None
+) -> Agreement:
+    agreement = agree(
+        heard(described, config, invited.vouched() if invited else {}), config.data, given_encoding(config, known)
+    )
     sheet = columns_sheet(agreement.columns)
     for cells in ([sheet.title], *sheet.rows, [sheet.note]):
         _log.info("%s", visible("  ".join(cells)))

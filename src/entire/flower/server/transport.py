@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -90,6 +90,13 @@ class Transport:
             return next(iter(self.grid.push_messages([message])), None)
         return None
 
+    def withdraw(self, message_ids: Collection[str]) -> None:
+        """Messages whose replies nobody reads would pile up until they expire."""
+        if message_ids:
+            with inbox_of(self.grid, self.allowance) as inbox:
+                for message_id in message_ids:
+                    inbox.withdraw(message_id)
+
     def exchange(
         self, kind: str, letters: Iterable[Outgoing], seconds: float, dated: float | None = None
     ) -> Iterator[tuple[str, RecordDict | Failure]]:
@@ -115,7 +122,9 @@ class Transport:
             while watch.waiting:
                 yield from watch.sweep()
                 if watch.waiting:
-                    time.sleep(max(0, min(_POLL_SECONDS, watch.next_deadline - time.monotonic())))
+                    # Quick work is seen quickly, and slow work costs few requests.
+                    pause = min(_POLL_SECONDS, _POLL_SECONDS / 5 + max(0, time.monotonic() - opens) / 10)
+                    time.sleep(max(0, min(pause, watch.next_deadline - time.monotonic())))
 
 
 class _Watch:

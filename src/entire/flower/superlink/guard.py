@@ -6,6 +6,7 @@ buffer, could make a false claim and so fail every message that holds it. So eve
 that nobody can foresee. Readers find the parts in the objects themselves.
 """
 
+import asyncio
 import logging
 import math
 import time
@@ -14,8 +15,14 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from fastapi import FastAPI, HTTPException, Request, Response
+from flwr.common.constant import HEARTBEAT_DEFAULT_INTERVAL, HEARTBEAT_MIN_INTERVAL
 from flwr.common.serde import message_from_proto
-from flwr.proto.fleet_pb2 import PullMessagesResponse, PushMessagesRequest
+from flwr.proto.fleet_pb2 import (
+    ActivateNodeResponse,
+    PullMessagesResponse,
+    PushMessagesRequest,
+    UnregisterNodeFleetResponse,
+)
 from flwr.proto.message_pb2 import ConfirmMessageReceivedResponse, ObjectTree
 from flwr.server.superlink.linkstate import LinkState
 from flwr.supercore.inflatable.inflatable_object import get_object_id, iterate_object_tree
@@ -28,6 +35,7 @@ from entire.flower.server.inbox import GUARD_ROUTE, Allowance
 
 _FOR_OTHER_APPS = Allowance(size=2**33, objects=10**4)
 _ENVELOPE_BYTES, _TRIES = 2**16, 5
+_LOOK_SECONDS = 0.02
 # Passes the request on to Flower's handler, and gives its answer, which may still be changed.
 _Forward: TypeAlias = Callable[[], Awaitable[Any]]
 _log = logging.getLogger("flwr.entire")
@@ -44,15 +52,20 @@ class _Errand:
     expires: float
     allowance: Allowance
     delivered: bool = False
+    envelope: Any = None
+    is_lost: bool = False  # It was delivered to a process that has died.
     reply_id: str | None = None
     tries: int = 0
     session: str | None = None
     sizes: dict[str, int] = field(default_factory=dict)
 
 
-def install(app: FastAPI) -> None:
-    """Innermost, where a request is parsed and its node is authenticated."""
-    guard = _Guard(app.state.linkstate_factory.state())
+def install(app: FastAPI, patience: float = 0, on_leave: Callable[[int], None] | None = None) -> None:
+    """Innermost, where a request is parsed and its node is authenticated.
+
+    A node that asks for mail is kept waiting for up to `patience` seconds, and so gets it at once when it comes.
+    """
+    guard = _Guard(app.state.linkstate_factory.state(), patience, on_leave)
     app.post(GUARD_ROUTE)(guard.take_orders)
     app.user_middleware.append(Middleware(BaseHTTPMiddleware, dispatch=guard.dispatch))
 
@@ -60,13 +73,15 @@ def install(app: FastAPI) -> None:
 class _Guard:
     """The messages that are out. Only the event loop's thread touches them."""
 
-    def __init__(self, state: LinkState) -> None:
-        self._state, self._closed_until = state, 0.0
+    def __init__(self, state: LinkState, patience: float, on_leave: Callable[[int], None] | None) -> None:
+        self._state, self._closed_until, self._patience, self._on_leave = state, 0.0, patience, on_leave
         self._errands: dict[str, _Errand] = {}
         self._allowances: dict[int, Allowance] = {}
         self._rules = {
             "/v1/runtime/push-messages": self._send,
             "/v1/runtime/confirm-message-received": self._withdraw,
+            "/v1/fleet/activate-node": self._activate,
+            "/v1/fleet/unregister-node": self._leave,
             "/v1/fleet/get-run": self._get_run,
             "/v1/fleet/pull-messages": self._deliver,
             "/v1/fleet/pull-object": self._download,
@@ -117,6 +132,26 @@ class _Guard:
             for root in filter(None, (message_id, errand.reply_id)):
                 await run_in_threadpool(self._state.object_store.delete, root)
 
+    async def _activate(self, asked: Any, forward: _Forward) -> Any:
+        """A node that was killed may come back at once, and gets again what it had not answered."""
+        if node_id := await run_in_threadpool(self._state.get_node_id_by_public_key, asked.public_key):
+            interval = min(HEARTBEAT_DEFAULT_INTERVAL, max(HEARTBEAT_MIN_INTERVAL, asked.heartbeat_interval))
+            if not await run_in_threadpool(self._state.acknowledge_node_heartbeat, node_id, interval):
+                return await forward()
+            for errand in self._held_by(node_id):
+                if errand.reply_id is None:
+                    errand.is_lost = True
+                elif not all(errand.sizes.values()):  # So that the server stops waiting for the rest.
+                    await run_in_threadpool(self._state.object_store.delete, errand.reply_id)
+            return ActivateNodeResponse(node_id=node_id)
+        return await forward()
+
+    async def _leave(self, asked: Any, forward: _Forward) -> Any:
+        if self._on_leave is None:
+            return await forward()
+        await run_in_threadpool(self._on_leave, asked.node_id)
+        return UnregisterNodeFleetResponse()
+
     async def _get_run(self, asked: Any, forward: _Forward) -> Any:
         """The run's counters would tell how many were invited."""
         answer = await forward()
@@ -124,14 +159,28 @@ class _Guard:
         return answer
 
     async def _deliver(self, asked: Any, forward: _Forward) -> Any:
-        answer = PullMessagesResponse()
-        if time.time() >= self._closed_until:
-            for message in (await forward()).messages_list:
-                if errand := self._errands.get(message.metadata.message_id):
-                    errand.delivered = True
-                    answer.messages_list.append(message)
-                    answer.message_object_trees.append(errand.tree)
-        return answer
+        end, node_id = time.monotonic() + self._patience, asked.node.node_id
+        while not self._has_mail(node_id) and time.monotonic() < end:
+            await asyncio.sleep(_LOOK_SECONDS)
+        if time.time() < self._closed_until:
+            return PullMessagesResponse()
+        mail = [errand for errand in self._held_by(node_id) if errand.is_lost][:1]
+        for message in () if mail else (await forward()).messages_list:
+            if errand := self._errands.get(message.metadata.message_id):
+                errand.delivered, errand.envelope = True, message
+                mail.append(errand)
+        for errand in mail:
+            errand.is_lost = False
+        return PullMessagesResponse(
+            messages_list=[errand.envelope for errand in mail], message_object_trees=[errand.tree for errand in mail]
+        )
+
+    def _has_mail(self, node_id: int) -> bool:
+        own = (errand for errand in self._errands.values() if errand.node_id == node_id)
+        now = time.time()
+        return now >= self._closed_until and any(
+            one.expires > now and (one.is_lost or not one.delivered) for one in own
+        )
 
     async def _download(self, asked: Any, forward: _Forward) -> Any:
         """Whether an array is in the store would tell that somebody else was invited."""

@@ -1,40 +1,42 @@
-"""Flower's SuperLink, with the only settings that are safe among strangers."""
+"""`entire superlink`: Flower's SuperLink on loopback for a Flower app, and the gate before it for the nodes."""
 
+import asyncio
 import os
 import sys
 from pathlib import Path
 
-from entire.core.errors import InputError
+import uvicorn
+from flwr.common.logger import console_handler
+from flwr.supercore.http_logging import get_uvicorn_log_config
+from flwr.superlink.cli.flower_superlink import SuperLinkLifespan, _parse_superlink_lifespan_config
+from flwr.superlink.main import create_app
 
-_CERTIFICATE, _KEY = "server.crt", "server.key"
-_OFFLINE = {
-    "FLWR_TELEMETRY_ENABLED": "0",
-    "FLWR_DISABLE_UPDATE_CHECK": "1",
-    "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
-}
+from entire.flower.superlink import guard
+from entire.flower.superlink.certificates import ensure_certificate
+from entire.flower.superlink.gate import FLEET_ROUTES, Gate, gate_server, listening_socket
+
+_CERTIFICATE, _KEY = Path("server.crt"), Path("server.key")
+_BUNDLE_ROUTES = ("/v1/fleet/get-run", "/v1/fleet/get-fab")
 
 
-def run_link(port: int) -> None:
+def run_link(port: int, address: str) -> None:
     """In the working folder, until it is stopped."""
-    for name in (_CERTIFICATE, _KEY):
-        if not Path(name).is_file():
-            raise InputError(f"There is no {name} in {Path.cwd()}. Start the SuperLink beside its certificate and key.")
-    os.environ.update(_OFFLINE)  # Flower reads them when it is imported.
+    listener = listening_socket(address)
+    ensure_certificate(_CERTIFICATE, _KEY, address)
     # It starts its other programs by name.
     os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
-    import uvicorn
-    from flwr.common.logger import console_handler
-    from flwr.supercore.http_logging import get_uvicorn_log_config
-    from flwr.superlink.cli.flower_superlink import SuperLinkLifespan, _parse_superlink_lifespan_config
-    from flwr.superlink.main import create_app
-
-    from entire.flower.superlink import guard
-
     sys.argv = (
         f"flower-superlink --host 127.0.0.1 --port {port} --database link.db --enable-supernode-auth "
         f"--ssl-ca-certfile {_CERTIFICATE} --ssl-certfile {_CERTIFICATE} --ssl-keyfile {_KEY}"
     ).split()
-    app = create_app(_parse_superlink_lifespan_config(), SuperLinkLifespan)
-    guard.install(app)
+    link = create_app(_parse_superlink_lifespan_config(), SuperLinkLifespan)
+    guard.install(link)
+    state = link.state.linkstate_factory.state()
+    gate = Gate(link, (*FLEET_ROUTES, *_BUNDLE_ROUTES), lambda key: bool(state.get_node_id_by_public_key(key)))
     logs = get_uvicorn_log_config(console_handler.level)
-    uvicorn.run(app, host="127.0.0.1", port=port, ssl_certfile=_CERTIFICATE, ssl_keyfile=_KEY, log_config=logs)
+    inner = uvicorn.Config(link, "127.0.0.1", port, ssl_certfile=_CERTIFICATE, ssl_keyfile=_KEY, log_config=logs)
+
+    async def both() -> None:
+        await asyncio.gather(uvicorn.Server(inner).serve(), gate_server(gate, _CERTIFICATE, _KEY).serve([listener]))
+
+    asyncio.run(both())

@@ -1,0 +1,160 @@
+"""What a partner is shown before it approves: the plan, what would leave its machine, and its contract.
+
+Nothing here reaches the network, and none of the operator's code is run.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from entire.core.errors import InputError
+from entire.core.text import Sheet, counted, listed, number
+from entire.data.tabular.encoding import OTHER, Preprocessing
+from entire.data.tabular.encoding_agreement import agree
+from entire.data.tabular.identifiers import FEW_VALUES, are_people
+from entire.data.tabular.summary import ColumnSummary, TableSummary
+from entire.flower.node.consent import contract_for
+from entire.flower.node.home import Approval, Contract
+from entire.flower.node.settings import NodeSettings
+from entire.flower.plan import Plan, Proposal
+from entire.reporting.offer_page import duration
+from entire.tables.options import header_key
+from entire.torch.table_job import TableJob
+
+_KINDS = {"names": "names: no value", "ids": "ids: no value", "date": "dates: no value", "empty": "next to no values"}
+
+
+@dataclass(frozen=True)
+class Disclosure:
+    """A proposal as it bears on one table. `summary` is exactly what a survey would get, unless the plan is private."""
+
+    approval: Approval
+    summary: TableSummary
+    min_count: int
+    warnings: list[str]
+
+    def blocks(self) -> Iterator[Sheet | str]:
+        proposal = self.approval.proposal
+        yield from ("", "The plan", *(f"  {line}" for line in self._plan(proposal.plan, proposal.deadline)))
+        yield from ("", "What leaves this machine", *(f"  {line}" for line in self._sent(proposal.plan)))
+        if not proposal.plan.private and self.approval.contract:
+            yield self._summary_sheet()
+        yield from ("", "Your contract", *(f"  {line}" for line in self._contract(self.approval.contract)), "")
+
+    def document(self) -> dict[str, Any]:
+        approval, plan = self.approval, self.approval.proposal.plan
+        return {
+            "fits": True,
+            "plan": plan.model_dump(mode="json", exclude={"code"}),
+            "code_hash": plan.code_digest,
+            "columns": approval.columns,
+            "summary": None if plan.private or not approval.contract else self.summary.model_dump(mode="json"),
+            "contract": approval.contract and approval.contract.model_dump(),
+            "warnings": self.warnings,
+        }
+
+    def _plan(self, plan: Plan, deadline: float) -> Iterator[str]:
+        approval, screening = self.approval, plan.screening
+        used = [name for name in approval.columns if name not in approval.withheld]
+        model = "the operator's own code" if plan.code else "built in"
+        yield f"Predict {plan.table.data.label!r} from: {', '.join(used)}."
+        yield f"The model is {plan.table.model} ({model}). Your table fits the plan: {self.summary.rows:,} rows train."
+        yield f"A round is {counted(plan.local.local_epochs, 'epoch')} on your rows, within {duration(deadline)}."
+        yield "The models are differentially private." if plan.private else "There is no differential privacy."
+        yield "You get the final model." if plan.shares_model else "You do not get the final model."
+        if screening.enabled:
+            yield "Updates are screened. Pay for one that fails is held until the operator rules."
+        if screening.spot_checks:
+            held = " All pay is held until then." if screening.hold_until_checked else ""
+            auditor = f", whose key is {screening.auditor_key}" if screening.auditor_key else ""
+            yield f"An auditor{auditor} repeats {screening.spot_checks} of your updates at your site.{held}"
+
+    def _sent(self, plan: Plan) -> Iterator[str]:
+        yield f"No row, and no figure that rests on fewer than {self.min_count} rows. Your key and your cost stay here."
+        if self.approval.contract is None:
+            yield "Your public key, and that you decline."
+            return
+        yield "At sign-up: your public key, the item that you pick, the number of your training rows and their digest."
+        yield "In each round: the change that training makes to the model."
+        if not plan.private:
+            yield "With it: three means of how the model fits" + (
+                ", and your intercept." if plan.local.personalise else "."
+            )
+            yield "At the close: scores on your held-out rows, as sums and pooled counts."
+            yield "Before sign-up: your headers, and this summary of your training rows."
+
+    def _summary_sheet(self) -> Sheet:
+        summary = self.summary
+        rows = [[column.name, _figures(column)] for column in (summary.label, *summary.columns)]
+        note = f"{summary.rows:,} rows, {summary.unlabelled:,} without a label; evidence {summary.evidence:g}."
+        note += f" Other headers: {', '.join(summary.ignored)}." if summary.ignored else ""
+        return Sheet("The summary", ["column", "figures"], rows, note, text_columns=2)
+
+    def _contract(self, contract: Contract | None) -> Iterator[str]:
+        cost, floor = self.approval.settings["cost_per_round"], self.approval.min_price
+        if contract is None:
+            yield f"No item covers a cost of {number(cost)} a round within your limits, so the node declines."
+        else:
+            currency, rounds = f" {contract.currency}" if contract.currency else "", contract.level * contract.rounds
+            yield f"{number(contract.price)}{currency} a round, in up to about {rounds:.4g} of {contract.rounds:,} rounds."
+            yield (
+                f"Expected earnings: {number(contract.reward)}{currency}, against a cost of {number(cost * rounds)}. "
+                "They are lower if the budget needs fewer invitations, or if you miss some."
+            )
+            if contract.epsilon is not None:
+                yield f"Privacy over all your periods: ε = {contract.epsilon:.4g}, δ = {contract.delta:g}."
+        rule = f", unless a round still pays {number(floor)}" if floor is not None else ""
+        yield f"Another plan waits for your approval. So does a lower price or reward{rule}."
+
+
+def disclose(proposal: Proposal, settings: Mapping[str, Any], min_price: float | None) -> Disclosure:
+    """It raises if the table does not fit the plan."""
+    plan, own, path = proposal.plan, NodeSettings.of(settings, has_table=True), Path(settings["data"])
+    known = proposal.encoding or plan.table.encoding
+    job = TableJob(plan.table.model_copy(update={"encoding": known}), settings, own.min_count)
+    try:
+        summary = job.summary(path)
+        warnings = job.examples(path).notes if known else []
+    except InputError as error:
+        raise InputError(f"The table does not fit the plan. {error}") from error
+    try:
+        warnings += agree({"you": summary}, job.data, Preprocessing.model_validate(known) if known else None).warnings
+    except InputError as error:  # The server judges all tables together, and may find otherwise.
+        warnings.append(f"On your table alone the run would be refused, so tell the operator: {error}")
+    columns = [column.name for column in summary.columns]
+    if plan.table.encoding:
+        wanted = {header_key(feature["column"]) for feature in plan.table.encoding["features"]}
+        columns = [name for name in columns if header_key(name) in wanted]
+    withheld = [
+        one.name for one in summary.columns if one.kind in ("names", "ids") and are_people(one.name, FEW_VALUES)
+    ]
+    approval = Approval(
+        proposal=proposal,
+        contract=contract_for(proposal.prices, settings),
+        headers=summary.headers,
+        columns=columns,
+        withheld=withheld,
+        settings=dict(settings),
+        min_price=min_price,
+        code=plan.code_digest,
+    )
+    return Disclosure(approval, summary, job.data.min_count, warnings)
+
+
+def _figures(column: ColumnSummary) -> str:
+    parts = [_KINDS[column.kind]] if column.kind in _KINDS else []
+    if moments := column.moments:
+        kind = "whole numbers" if moments.whole else "numbers"
+        parts.append(
+            f"{moments.count:,} {kind}, mean {moments.mean:.6g}, deviation {moments.deviation:.6g}, "
+            f"within {moments.reach:g} of the mean"
+        )
+    if column.values:
+        counts = [*column.values.items(), *([(OTHER, column.other)] if column.other else [])]
+        parts.append(listed([f"{name or '(empty)'}: {rows:,}" for name, rows in counts], len(counts)))
+    if column.codes:
+        parts.append(f"codes for a gap {column.codes}")
+    if (column.unexplained, column.trend) != (1, 0):
+        parts.append(f"with the label: unexplained {column.unexplained:g}, trend {column.trend:g}")
+    return "; ".join(parts) or column.kind

@@ -1,0 +1,90 @@
+"""`entire join` and `entire leave`: approval first, and then one long-lived node."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+
+import httpx
+
+from entire.core.errors import InputError
+from entire.core.processes import ProcessMark
+from entire.flower.node.connection import Connection, LostError
+from entire.flower.node.home import Home
+from entire.flower.plan import Invitation, Proposal
+from entire.ledger.folder import locked
+
+_RETRY_SECONDS, _IDLE_SECONDS = 1, 60
+Tell = Callable[[str], None]
+
+
+def proposal_for(home: Home | None, invitation: Invitation) -> Proposal:
+    """What there is to approve or to carry on with: a new invitation, a change that waits, or what was approved."""
+    is_new = home is None or home.is_new_here(invitation)
+    if home is None or (approval := home.approval) is None:
+        if invitation.expires < datetime.now(UTC):
+            raise InputError(
+                f"This invitation expired on {invitation.expires:%Y-%m-%d at %H:%M} UTC. Ask for a new one."
+            )
+        return invitation.proposal
+    return invitation.proposal if is_new else home.state.pending or approval.proposal
+
+
+def run_node(home: Home, tell: Tell, *, stay: bool) -> str:
+    """Until the period has nothing more for the node, which is then returned as a word. It outlasts the server."""
+    from entire.flower.node.partner import Partner  # It loads PyTorch.
+
+    with locked(home.folder):
+        before = home.state.stage
+        home.note(process=ProcessMark.own(), stage="waiting" if before == "left" else before)
+        invitation, partner = home.invitation, Partner(home, tell)
+        connection, is_told = Connection(invitation, home.key()), False
+        # After a period's end the server may never come back.
+        give_up = time.monotonic() + _IDLE_SECONDS if before == "finished" and not stay else None
+
+        def is_done() -> bool:
+            return home.state.stage == "left" or (partner.ending is not None and not stay)
+
+        while not is_done():
+            try:
+                connection.enrol()
+                home.note(enrolled=True)
+                with connection.online():
+                    tell(f"Connected to {invitation.address} as {invitation.name}.")
+                    is_told = False
+                    while not is_done():
+                        with suppress(LostError):
+                            if message := connection.receive():
+                                give_up = None
+                                connection.send(partner.answer(message))
+            except httpx.HTTPError:
+                if is_done():
+                    break
+                if give_up and time.monotonic() > give_up:
+                    tell("The period is over, and the server has not come back with another.")
+                    return before
+                if not is_told:
+                    tell(f"The server at {invitation.address} does not answer. Trying until it does.")
+                    is_told = True
+                time.sleep(_RETRY_SECONDS)
+        return home.state.stage
+
+
+def leave(home: Home) -> None:
+    """A node that is running sees the note, and ends."""
+    invitation = home.invitation
+    if not home.state.enrolled:
+        raise InputError(f"The node of {home.folder} has never reached the server, so there is nothing to leave.")
+    home.note(stage="left", signed=None, pending=None)
+    connection = Connection(invitation, home.key())
+    end = time.monotonic() + _IDLE_SECONDS
+    while (process := home.state.process) and process.is_alive and time.monotonic() < end:
+        time.sleep(0.1)  # Its last reply still counts, and it must not come online again afterwards.
+    try:
+        with connection.online():
+            connection.leave()
+    except httpx.HTTPError:
+        raise InputError(
+            f"The node has stopped, but the server at {invitation.address} does not answer and has not been told. "
+            "Run this again later."
+        ) from None

@@ -1,0 +1,199 @@
+"""A partner's node: the ordinary handlers, behind a check of every message against what its owner has approved."""
+
+import json
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Any
+
+import safetensors.torch
+from flwr.app import Message, RecordDict
+from torch import nn
+
+from entire.config.data import TableFormat
+from entire.config.resolved import TableTask
+from entire.core.errors import InputError
+from entire.core.files import write_whole
+from entire.core.text import money
+from entire.evaluation.assessment import Assessment
+from entire.evaluation.client_scores import client_scores
+from entire.evaluation.metrics import Units
+from entire.flower import messages
+from entire.flower.node import consent
+from entire.flower.node.handlers import Handlers, read_body, reply_to
+from entire.flower.node.home import RECEIPTS, Approval, Home
+from entire.flower.node.job import AppParts, NodeJob
+from entire.flower.node.receipts import keep
+from entire.flower.plan import Prices, Proposal
+from entire.inference.model_card import CARD, ModelCard
+from entire.ledger.folder import MODEL, PREPROCESSING, PUBLIC_KEY
+from entire.ledger.receipt_file import read_line
+from entire.tables.options import header_key
+from entire.torch.assessment import assess
+
+
+class Partner:
+    """`tell` is given lines for the owner. `ending` is set once the period has nothing more for this node."""
+
+    def __init__(self, home: Home, tell: Callable[[str], None]) -> None:
+        self._home, self._tell, self._name = home, tell, home.invitation.name
+        self.ending: str | None = None
+        self._ways = {
+            f"query.{messages.SURVEY}": self._describe_table,
+            f"query.{messages.MENU}": self._choose,
+            f"query.{messages.NOTICE}": self._take_notice,
+            f"train.{messages.TRAIN}": self._train,
+            f"evaluate.{messages.ASSESS}": self._assess,
+            f"query.{messages.OUTCOME}": self._take_outcome,
+        }
+
+    def answer(self, message: Message) -> Message:
+        def handle() -> RecordDict:
+            if (way := self._ways.get(message.metadata.message_type)) is None:
+                raise InputError("The server sent a kind of message that no plan has.")
+            self._read_approval()
+            return way(message.content)
+
+        return reply_to(message, handle)
+
+    def _read_approval(self) -> None:
+        """Another `entire join` may have renewed it meanwhile."""
+        if (approval := self._home.approval) is None:
+            raise InputError("Nothing is approved. Run `entire join` again.")
+        self._approval: Approval = approval
+        plan, folder = approval.proposal.plan, self._home.folder
+        if approval.code != plan.code_digest:
+            raise InputError("The operator's code is not the one that was approved. Run `entire join` again.")
+        own = {"receipts": str(folder / RECEIPTS), "operator_key": str(folder / PUBLIC_KEY)}
+        self._config: dict[str, Any] = approval.settings | own
+        parts = AppParts(None, None, None, nn.functional.cross_entropy, None, code=self._home.code_folder(plan))
+        self._handlers = Handlers(parts)
+
+    def _describe_table(self, content: RecordDict) -> RecordDict:
+        menu = read_body(content, messages.MenuMessage)
+        if refusal := self._refusal(menu):
+            return refusal if self.ending == "waiting" else messages.pack(None)
+        self._refuse_if_private()
+        summary = NodeJob(self._handlers.app, self._config, menu.table).summary()
+        known = set(map(header_key, self._approval.headers))
+        if new := [name for name in summary.headers if header_key(name) not in known]:
+            self._await_approval(self._approval.proposal, [f"the table has the new column {new[0]!r}"])
+            return messages.pack(messages.Choice(unable="approval"))
+        return messages.pack(summary)
+
+    def _choose(self, content: RecordDict) -> RecordDict:
+        menu = read_body(content, messages.MenuMessage)
+        if refusal := self._refusal(menu):
+            return refusal
+        reply = self._handlers.choose(content, self._config)
+        if messages.body_of(reply, messages.Choice).item is None:
+            self._end("unable", "The node cannot do the work, for the reason above.")
+        else:
+            contract = consent.contract_for(menu, self._config)
+            self._home.note(signed=contract, pending=None, scores=None, stage="online")
+            self._tell("Signed the menu.")
+        return reply
+
+    def _refusal(self, menu: messages.MenuMessage) -> RecordDict | None:
+        """The answer to a menu that is not to be signed. It holds nothing of the table."""
+        if menu.plan is None or menu.deadline is None:
+            raise InputError("The server sent a menu without its plan.")
+        prices = Prices.model_validate(menu.model_dump(include=set(Prices.model_fields)))
+        proposal = Proposal(
+            plan=menu.plan, prices=prices, deadline=menu.deadline, encoding=self._approval.proposal.encoding
+        )
+        if found := consent.changes(self._approval, proposal):
+            self._await_approval(proposal, found)
+            return messages.pack(messages.Choice(unable="approval"))
+        consent.check_table(self._approval, menu.table)
+        if menu.spot_checks != menu.plan.screening.spot_checks or (menu.work and menu.work.local != menu.plan.local):
+            raise InputError("The server's menu contradicts its own plan.")
+        if consent.contract_for(prices, self._config) is None:
+            self._home.note(signed=None)
+            self._end("declined", "Declined: no item of the menu covers your cost within your limits.")
+            return messages.pack(messages.Choice())
+        return None
+
+    def _await_approval(self, proposal: Proposal, changes: list[str]) -> None:
+        self._home.note(pending=proposal, signed=None)
+        self._end(
+            "waiting",
+            f"Nothing was signed or sent, since this waits for your approval: {'; '.join(changes[:10])}. "
+            "Run `entire join` again to see it all, and to approve it.",
+        )
+
+    def _take_notice(self, content: RecordDict) -> RecordDict:
+        if refusal := read_body(content, messages.Notice).refusal:
+            self._end("refused", f"This node is not in the period: {refusal[:300]!r}.")
+            return messages.pack(None)
+        return self._handlers.take_notice(content, self._config)
+
+    def _train(self, content: RecordDict) -> RecordDict:
+        task = read_body(content, messages.Task)
+        consent.check_table(self._approval, task.table)
+        consent.check_work(self._approval, task.local)
+        standing = messages.Standing.model_validate(read_line(task.notice.receipt or "").fields)
+        consent.check_terms(self._home.state.signed, standing.terms)
+        if task.checked_on and not self._approval.proposal.plan.screening.spot_checks:
+            raise InputError("The server asks for work on a part of the rows, which only spot checks need.")
+        reply = self._handlers.train(content, self._config)
+        self._tell(f"Round {standing.round}: trained. Earned before it: {standing.earned}, and held: {standing.held}.")
+        return reply
+
+    def _assess(self, content: RecordDict) -> RecordDict:
+        question = read_body(content, messages.Question)
+        self._refuse_if_private()
+        consent.check_table(self._approval, question.table)
+        consent.check_work(self._approval, question.request.local)
+        if self._home.state.signed is None:
+            raise InputError("The server asks for scores, and this node has not signed.")
+        reply = self._handlers.assess(content, self._config)
+        self._keep_scores(messages.body_of(reply, Assessment), question.table)
+        return reply
+
+    def _take_outcome(self, content: RecordDict) -> RecordDict:
+        outcome = read_body(content, messages.Outcome)
+        standing = keep(outcome.notice, self._config)
+        if (file := messages.arrays_of(content, "model").get("file")) is not None:
+            consent.check_table(self._approval, outcome.table)
+            self._keep_model(outcome, file.tobytes())
+        currency = self._approval.proposal.prices.basis.currency
+        earned, held = (money(Decimal(one), currency) for one in (standing.earned, standing.held))
+        model = f" The model is in {self._home.folder}." if file is not None else ""
+        self._end("finished", f"The period is over. You have earned {earned}, and {held} is held.{model}")
+        return messages.pack(None)
+
+    def _keep_model(self, outcome: messages.Outcome, file: bytes) -> None:
+        assert outcome.table
+        trained, fresh = (NodeJob(self._handlers.app, self._config, outcome.table) for _ in range(2))
+        trained.network.module.load_state_dict(safetensors.torch.load(file))
+        if self._home.state.scores is None:  # Nobody asked for them, as under privacy, and they stay here.
+            consent.check_work(self._approval, outcome.request.local)
+            fresh.network.frozen.load(trained.network.frozen.read())
+            found = assess(
+                fresh.network, trained.network.read(), fresh.dataset, fresh.held_out, fresh.loss, outcome.request
+            )
+            self._keep_scores(found, outcome.table)
+            outcome.personal = outcome.personal or found.intercept
+        own = {key: value for key, value in self._config.items() if key in TableFormat.model_fields}
+        table = outcome.table.model_copy(update={"data": outcome.table.data.model_copy(update=own)})
+        folder, code = self._home.folder, self._handlers.app.code
+        card = ModelCard(
+            name=self._name, table=table, personal=outcome.personal, code=f"code/{code.name}" if code else None
+        )
+        (folder / CARD).unlink(missing_ok=True)  # So that a kill never leaves one period's card with another's model.
+        write_whole(folder / MODEL, file)
+        write_whole(folder / PREPROCESSING, json.dumps(table.encoding, indent=1))
+        write_whole(folder / CARD, card.model_dump_json(indent=1))
+
+    def _keep_scores(self, found: Assessment, table: TableTask | None) -> None:
+        if found.shared and table:
+            self._home.note(scores=client_scores(self._name, self._name, found, Units.of(table.encoding)))
+
+    def _refuse_if_private(self) -> None:
+        if self._approval.proposal.plan.private:
+            raise InputError("The server asks for exact figures on this node's rows, which a private plan rules out.")
+
+    def _end(self, stage: str, line: str) -> None:
+        self._home.note(stage=stage)
+        self._tell(line)
+        self.ending = stage

@@ -1,0 +1,133 @@
+"""How a run and each of its partners stand, also before anyone has signed."""
+
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+from entire.contracts.money import amount
+from entire.core.text import Sheet, money, number
+from entire.ledger.bookkeeper import read_books
+from entire.ledger.books import Books
+from entire.ledger.folder import has_run, require_run
+from entire.ledger.members import Member
+from entire.ledger.roster import Presence, Roster
+
+_MOST_LINES = 200
+
+
+def run_status(folder: Path) -> dict[str, Any]:
+    """`live` is None for a run that `entire serve` did not start, since nothing tells without disturbing it."""
+    roster = Roster(folder)
+    invited, presence = roster.partners(), roster.presence()
+    if not invited:
+        require_run(folder)
+    live = bool(presence.process and presence.process.is_alive) if invited else None
+    if not live:
+        presence = presence.model_copy(update={"online": []})
+    books = read_books(folder) if has_run(folder) else None
+    members = {one.name or one.client: one for one in (books.members if books else ())}
+    names, gone = sorted({*members, *(one.name for one in invited)}), {one.name for one in invited if one.left}
+
+    def money_of(units: int) -> Decimal:
+        return amount(units, books.opened.decimals if books else 0)
+
+    def line(name: str, member: Member | None) -> dict[str, Any]:
+        state = (
+            "left"
+            if name in gone and not (member and member.suspended)
+            else _state(name, member, presence, books, live)
+        )
+        delivered, earned, held = (member.delivered, member.earned, member.held) if member else (0, 0, 0)
+        return {
+            "name": name,
+            "state": state,
+            "delivered": delivered,
+            "earned": money_of(earned),
+            "held": money_of(held),
+        }
+
+    partners = [line(name, members.get(name)) for name in names]
+    sums = {"spent": sum(one.earned for one in members.values()), "held": sum(one.held for one in members.values())}
+    sums |= {"budget": books.budget, "left": books.left} if books else {}
+    return {
+        "live": live,
+        **_progress(books),
+        "partners": partners,
+        **{name: money_of(units) for name, units in sums.items()},
+        **{f"{name}_exact": f"{money_of(units):f}" for name, units in sums.items()},
+    }
+
+
+def _progress(books: Books | None) -> dict[str, Any]:
+    if books is None:
+        return {"period": 1, "round": 0, "last_round": None, "stop_reason": None, "metrics": {}, "currency": None}
+    period = books.period
+    return {
+        "period": period.number,
+        "round": books.rounds_completed,
+        "last_round": period.last_round,
+        "stop_reason": period.closed.stop_reason if period.closed else None,
+        "metrics": period.latest_metrics,
+        "currency": books.opened.currency,
+    }
+
+
+def _state(name: str, member: Member | None, presence: Presence, books: Books | None, live: bool | None) -> str:
+    if member and member.suspended:
+        return "suspended"
+    if name in presence.absent:
+        return presence.absent[name]
+    is_open = bool(books and not books.period.closed)
+    if member and member.left and (is_open or name not in presence.online):
+        return "left"
+    if member and is_open and (member.misses_in_a_row or (live and name not in presence.online)):
+        return "late"
+    if name in presence.online and (member or not is_open):
+        return "online"
+    return "waiting" if member is None else "offline" if live is not None else "active"
+
+
+def status_blocks(status: dict[str, Any]) -> list[Sheet | str]:
+    currency, partners = status["currency"], status["partners"]
+    if status["last_round"] is None:
+        lines = ["Nobody has signed yet."]
+    else:
+        ending = f"It has ended ({status['stop_reason']})." if status["stop_reason"] else "It is open."
+        score = ", ".join(f"{name} {number(value)}" for name, value in status["metrics"].items())
+        lines = [
+            f"Period {status['period']}: {status['round']:,} of {status['last_round']:,} rounds are done. {ending}",
+            f"Spent {money(status['spent'])} of {money(status['budget'], currency)}, and {money(status['held'])} is held.",
+            f"Latest score: {score}." if score else "No score yet: without a test set, it comes at the period's close.",
+        ]
+    if status["live"] is not None:
+        lines.append("The server is running." if status["live"] else "The server is not running.")
+    rows = [
+        [one["name"], one["state"], f"{one['delivered']:,}", money(one["earned"]), money(one["held"])]
+        for one in partners[:_MOST_LINES]
+    ]
+    note = f"Showing {_MOST_LINES} of {len(partners):,}." if len(partners) > _MOST_LINES else ""
+    return [*lines, Sheet("Partners", ["partner", "state", "delivered", "earned", "held"], rows, note, text_columns=2)]
+
+
+def home_blocks(status: dict[str, Any]) -> list[Sheet | str]:
+    """A partner's own side."""
+    currency, contract, scores = status["currency"], status["contract"], status["scores"]
+    lines: list[Sheet | str] = [f"{status['name']} at {status['address']}: {status['state']}."]
+    if status["awaits_approval"]:
+        lines.append("A change waits for your approval. Run `entire join` again to see it.")
+    if contract:
+        lines.append(f"A round pays {number(contract['price'])}, at a level of up to {number(contract['level'])}.")
+    lines.append(
+        f"Earned {money(status['earned'], currency)}, of which {money(status['paid'])} is paid. "
+        f"Held: {money(status['held'])}."
+    )
+    if scores:
+        named = {"shared": "the shared model", "alone": "yours alone", "gain": "gain"}
+        rows = [
+            [name, *(number(scores[key][end]) for end in ("value", "low", "high"))]
+            for key, name in named.items()
+            if scores[key]
+        ]
+        title = f"On your {scores['examples']:,} held-out rows"
+        lines.append(Sheet(title, ["", scores["metric"], "from", "to (95%)"], rows, text_columns=1))
+    return [*lines, *(["`entire predict` works on this folder."] if status["has_model"] else [])]
