@@ -25,7 +25,7 @@ lint: .venv/dev
 	$(BIN)/lint-imports
 
 federation: .venv/dev
-	$(BIN)/python examples/local_federation.py
+	$(BIN)/python examples/local_partners.py
 
 drills: .venv/dev
 	$(BIN)/python benchmarks/drills.py

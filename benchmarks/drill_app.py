@@ -7,12 +7,13 @@ from pathlib import Path
 import numpy as np
 import torch
 from app import load_examples, main, make_model
-from flwr.app import Array, ArrayRecord, Message, MetricRecord, RecordDict
+from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.serverapp import ServerApp
 from flwr.serverapp.strategy import FedAvg
 
 import entire.flower
+from entire.flower.messages import arrays_of, as_sent
 
 
 def faults(message, context, call_next):
@@ -32,12 +33,12 @@ def faults(message, context, call_next):
     elif fault == "raise":
         raise RuntimeError("a drill")
     elif fault == "noise":
-        for name, change in list(reply.content["changes"].items()):
-            noise = np.random.default_rng().normal(0, change.numpy().std(), change.shape)
-            reply.content["changes"][name] = Array(noise.astype(np.float32))
+        change = arrays_of(reply.content, "changes")["all"]
+        noise = np.random.default_rng().normal(0, change.std(), change.shape)
+        reply.content["changes"]["all"] = as_sent(noise.astype(np.float32))
     elif fault:
-        change = reply.content["changes"]["all"].numpy()
-        reply.content["changes"]["all"] = Array(change * np.float32("nan") if fault == "nan" else change[1:])
+        change = arrays_of(reply.content, "changes")["all"]
+        reply.content["changes"]["all"] = as_sent(change * np.float32("nan") if fault == "nan" else change[1:])
     return reply
 
 

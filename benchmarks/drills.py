@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import functools
 import json
 import os
 import shutil
@@ -17,7 +16,7 @@ from pathlib import Path
 import psutil
 
 import entire
-from measure import HERE, flags, header, row
+from measure import HERE, header, row
 from slow_line import SlowLine
 
 sys.path.append(str(HERE.parent / "examples"))
@@ -135,34 +134,6 @@ def slow_lines(drill):
     assert drill.deadline < seconds < drill.deadline + 5, seconds
     row("a stalled and a trickling upload", f"both missed, the third node paid, after {seconds:.1f} s", drill.summary)
     row("a stalled download", "it missed that round, and delivered the next", drill.summary)
-
-
-def hospitals(drill, folder):
-    """Four nodes that each name a file of the heart disease data, beside a simulation of those files."""
-    files = dict(zip(sorted(folder.resolve().iterdir()), [150, 300, 300, 450], strict=True))
-    drill.call("entire", "init", "--flower", "app", "--tables", "--force")
-    config = drill.app / "entire.toml"
-    data = 'label = "X14"\nlabel_threshold = 0\nmissing = [-9]'
-    text = config.read_text().replace('label = "outcome"', data).replace("# personalise", "personalise")
-    config.write_text(text.replace("rounds = 20", "rounds = 8").replace("36000", "12000"))
-    drill.start_link()
-    for file, cost in files.items():
-        drill.make_key(file.stem)
-        drill.start_node(file.stem, cost_per_round=cost, data=str(file))
-    drill.finish(drill.submit(out=str(drill.folder / "real")))
-    changes = {"data.file": str(folder.resolve()), "population.costs": list(files.values())}
-    drill.call("entire", "run", str(config), "--out", "simulated", *flags(changes))
-    runs = [drill.folder / name for name in ("real", "simulated")]
-    assert len({(run / "preprocessing.json").read_text() for run in runs}) == 1
-    real, simulated = (
-        [(one.name or one.client, one.participation, one.examples, one.delivered, one.earned) for one in accounts]
-        for accounts in (entire.statement(run).clients for run in runs)
-    )
-    assert real == simulated, (real, simulated)
-    measured = [drill.entries("period closed", run)[0]["metrics"] for run in runs]
-    figures = ", ".join(f"{name} {value:.4f} and {measured[1][name]:.4f}" for name, value in measured[0].items())
-    assert all(abs(value - measured[1][name]) < 0.02 for name, value in measured[0].items()), figures
-    row("four hospitals' own tables", f"the simulation's encoding and statement; {figures}", "8 rounds")
 
 
 def killed_node(drill):
@@ -328,15 +299,10 @@ def main():
     faults = (bad_nodes, cheating_node, slow_lines, killed_node, killed_server)
     drills = {drill.__name__: drill for drill in (*faults, private_rounds, adapter, overhead, memory)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", action="append", choices=[*drills, "hospitals"])
-    parser.add_argument("--heart", type=Path, help="a folder with the four hospitals' files, for the drill `hospitals`")
+    parser.add_argument("--only", action="append", choices=drills)
     parser.add_argument("--deadline", type=float, default=40, help="in seconds; a busy machine needs more")
     arguments = parser.parse_args()
-    if arguments.heart:
-        drills["hospitals"] = functools.partial(hospitals, folder=arguments.heart)
     names = arguments.only or drills
-    if set(names) - drills.keys():
-        parser.error("The drill `hospitals` needs --heart.")
     os.environ.update(OFFLINE)
     header("drill", "what happened", "the run")
     for name in names:

@@ -1,4 +1,4 @@
-"""A real Flower deployment on loopback, with TLS and keys: a SuperLink behind its gate, and SuperNodes.
+"""A Flower app on loopback, with TLS and keys: a SuperLink behind its gate, and SuperNodes.
 
 Run as a script, it trains on the digits with three nodes and prints the statement.
 """
@@ -23,6 +23,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 from sklearn.datasets import load_digits
 
 import entire
+from local_partners import free_port
 
 HOST = "127.0.0.1"
 OFFLINE = {
@@ -34,12 +35,6 @@ OFFLINE = {
 
 class RunFailedError(RuntimeError):
     """A command or the run failed. The message has its log."""
-
-
-def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind((HOST, 0))
-        return probe.getsockname()[1]
 
 
 def listening(port: int) -> bool:

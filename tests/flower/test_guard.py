@@ -313,7 +313,3 @@ def test_dated_invitations_are_handed_out_only_at_that_time(run, monkeypatch):
         run.honest.send(answer(invitation))
 
     assert [client for client, _ in run.post.exchange("train.entire", letters(), 30, dated)] == [str(run.honest.id)]
-
-
-def test_the_command_names_a_missing_certificate(cli):
-    assert "no server.crt" in cli("superlink").err

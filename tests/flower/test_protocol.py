@@ -49,10 +49,10 @@ def pickled():
 @pytest.mark.parametrize(
     "spoil",
     [
-        lambda changes: changes.update(all=Array(np.float32([np.nan] + [0] * 20))),
-        lambda changes: changes.update(all=Array(np.zeros((7, 3), np.float32))),
-        lambda changes: changes.update(all=Array(np.zeros(21))),
-        lambda changes: changes.update(extra=Array(np.zeros(1, np.float32))),
+        lambda changes: changes.update(all=messages.as_sent(np.float32([np.nan] + [0] * 20))),
+        lambda changes: changes.update(all=messages.as_sent(np.zeros((7, 3), np.float32))),
+        lambda changes: changes.update(all=messages.as_sent(np.zeros(21))),
+        lambda changes: changes.update(extra=messages.as_sent(np.zeros(1, np.float32))),
         lambda changes: changes.pop("all"),
         lambda changes: changes.update(all=Array("float32", (21,), "numpy.ndarray", pickled())),
         lambda changes: changes.update(all=Array("float32", (21,), "numpy.ndarray", pickle.dumps(np.zeros(21, "f4")))),

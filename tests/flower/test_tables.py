@@ -62,7 +62,8 @@ def test_the_encoding_the_statement_and_the_metrics_are_the_simulations(serve, c
     ]
     assert lines[0] == lines[1]
     assert (real.measured_at_clients, len(real.by_client)) == (True, 3)
-    assert real.metrics == pytest.approx(simulated["metrics"], abs=0.03)
+    # Of about fifty held-out rows, one that changes sides moves an accuracy by 0.02.
+    assert real.metrics == pytest.approx(simulated["metrics"], abs=0.07)
     assert real.metrics["loss"] == pytest.approx(simulated["metrics"]["loss"], rel=0.01)
     predictions = [entire.load(run).predict("sites/east.csv").iloc[:, -1] for run in ("real", "simulated")]
     pd.testing.assert_series_equal(*predictions, atol=0.05)

@@ -15,6 +15,7 @@ from flwr.supercore.inflatable.inflatable_object import get_all_nested_objects, 
 from flwr.supercore.run import Run
 from flwr.superlink.grid.http_grid import HttpGrid
 
+from entire import EntireError
 from entire.flower import messages
 from entire.flower.server import inbox
 from entire.flower.server import transport as post
@@ -30,7 +31,7 @@ class Link:
     def __init__(self, clock, spans, changes=CHANGES, spoil=lambda content: content):
         self.clock, self.spans, self.changes, self.spoil = clock, spans, changes, spoil
         self.replies, self.objects, self.dropped = {}, {}, []
-        self._base_url, self._client = "", SimpleNamespace(post=lambda *_, **__: httpx.Response(404))
+        self._base_url, self._client = "", SimpleNamespace(post=lambda *_, **__: httpx.Response(200))
 
     def push_messages(self, pushed):
         (message,) = pushed
@@ -87,15 +88,19 @@ def exchange(grid, monkeypatch):
     return run
 
 
-def test_a_reply_counts_if_it_is_whole_by_the_deadline_and_nobody_holds_up_the_round(exchange, caplog):
-    inbox._warn_of_no_guard.cache_clear()
+def test_a_reply_counts_if_it_is_whole_by_the_deadline_and_nobody_holds_up_the_round(exchange):
     spans = {10: (0.1, 6.1), 11: (0.9, 1), 12: (0.1, 1e9), 13: (0.1, 1.99), 14: (1.9, 2.02), 15: (3, 3), 16: (2, 2)}
     replies, ended, link = exchange(spans)
     assert (sorted(replies), ended) == (["11", "13", "16"], 2)
     for client, content in replies.items():
         np.testing.assert_array_equal(messages.arrays_of(content, "changes")["first"], CHANGES["first"] + int(client))
     assert len(link.dropped) == 7 + 6, "every invitation, and every reply that has begun"
-    assert "start it with `entire superlink`" in caplog.text
+
+
+def test_a_superlink_without_the_gate_is_refused(exchange, monkeypatch):
+    monkeypatch.setattr(httpx.Response, "is_error", True)
+    with pytest.raises(EntireError, match="has no gate"):
+        exchange({10: (0, 0)})
 
 
 def test_a_busy_server_takes_no_late_reply_and_a_failure_on_one_reply_costs_only_its_sender(exchange):

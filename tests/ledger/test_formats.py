@@ -233,7 +233,6 @@ def test_a_run_resumes_from_outside_its_project(cli, stored):
 
 
 @each([stored for stored in BY_COMMAND if stored.state == "finished"])
-@pytest.mark.draws
 @pytest.mark.slow
 def test_a_finished_run_writes_its_files_again_without_data_model_module_or_secret(cli, stored):
     run = Path(shutil.move(stored.unpack() / "run", "alone"))
@@ -320,7 +319,7 @@ MIGRATING = [
     Stored(archive, kind, state)
     for archive in (FIXTURES / f"format-{version}-kinds.zip" for version in range(1, FORMAT))
     for kind, state in (("table", "interrupted"), ("python", "interrupted"), ("table", "finished"))
-]
+][:4]  # Format 2 changes only its version, whatever the run.
 
 
 @pytest.mark.slow

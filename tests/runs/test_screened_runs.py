@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from flwr.app import Array
 from torch import nn
 
 import entire
+from entire.flower.messages import as_sent
 from entire.screening.sample_file import SampleFile
 from flower_grid import examples
 from support import blobs, posted, train
@@ -78,7 +78,7 @@ def test_a_reference_that_does_not_suit_the_model_or_has_changed_is_refused(tmp_
 def silent_change(name, message, reply):
     if name == "b" and "changes" in reply.content:
         for key, change in list(reply.content["changes"].items()):
-            reply.content["changes"][key] = Array(np.zeros(change.shape, np.float32))
+            reply.content["changes"][key] = as_sent(np.zeros(change.shape, np.float32))
     return reply
 
 

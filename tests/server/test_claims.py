@@ -4,7 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from entire.server.signup import believed_sizes
+from entire.server import signup
+
+
+def believed_sizes(claims, *vouched):
+    return list(signup.believed_sizes(dict(enumerate(claims)), *vouched).values())
+
 
 HONEST = st.lists(st.integers(1, 5000), min_size=1, max_size=30)
 
@@ -41,3 +46,7 @@ def test_nobody_has_more_than_three_quarters_or_more_than_it_claims(claims):
 
 def test_the_operators_word_replaces_the_rule():
     assert believed_sizes([10, 10, 50_000, 10**12], 60_000) == [10, 10, 50_000, 60_000]
+
+
+def test_a_size_that_an_invitation_vouches_for_is_believed_and_covers_nobody_else():
+    assert believed_sizes([10, 10, 10, 50_000, 10**12], None, {3: 40_000}) == [10, 10, 10, 40_000, 10]

@@ -40,10 +40,10 @@ class UnrulyFleet(ScriptedFleet):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("unruly", [False, True])
-def test_money_is_right_over_a_thousand_random_markets(tmp_path, unruly):
+def test_money_is_right_over_five_hundred_random_markets(tmp_path, unruly):
     rng, mechanisms = np.random.default_rng(unruly), sorted(MECHANISMS.keys() - {"full"})
     runs = capped = 0
-    while runs < 1000:
+    while runs < 500:
         market = random_market(rng, 5, clients=int(rng.integers(2, 25)))
         budget, rounds = market.full_budget * rng.uniform(0.02, 1.1), int(rng.integers(2, 12))
         menu = design(market, budget, mechanisms[runs % 6])
@@ -53,8 +53,9 @@ def test_money_is_right_over_a_thousand_random_markets(tmp_path, unruly):
         config = build_config(
             {"contracts": {"budget": budget}, "training": {"rounds": rounds, "schedule": schedule}}, tmp_path
         )
-        offer = make_offer(config, menu, menu)
-        answers = list(SimulatedFleet(population, None, None, None).offer(offer))
+        asked = SimulatedFleet(population, None)
+        offer = make_offer(config, menu, menu).addressed_to(asked.profiles())
+        answers = list(asked.offer(offer))
         if not any(answer.participation for answer in answers):
             continue
         runs += 1

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.filterwarnings("error")
 
 
 def corpus(path, **changes):
-    data = {"file": path.name, "label": "y", "fill_missing": True} | changes
+    data = {"file": path.name, "label": "y", "min_count": 1} | changes
     return load_corpus(build_config({"data": data}, path.parent))
 
 

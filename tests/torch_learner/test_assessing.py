@@ -18,7 +18,6 @@ from entire.evaluation.client_scores import client_scores, tally_metrics
 from entire.evaluation.diagnostics import _roc
 from entire.evaluation.metrics import Ranking, Units, ranking_metrics
 from entire.evaluation.tally import merged
-from entire.ledger.members import Member
 from entire.server.learner import Turn
 from entire.torch.assessment import assess
 from entire.torch.client_statistics import client_statistics
@@ -156,7 +155,7 @@ def test_a_request_cannot_name_code_or_endless_work():
 
 
 def test_a_clients_auroc_is_exact_and_its_accuracys_interval_is_wilsons():
-    scores = client_scores(Member("a", None, 1), assessed(*examples(40, 2), ALONE), Units())
+    scores = client_scores("a", None, assessed(*examples(40, 2), ALONE), Units())
     for estimate in (scores.shared, scores.alone):
         theirs = stats.binomtest(round(40 * estimate.value), 40).proportion_ci(method="wilson")
         assert (estimate.low, estimate.high) == pytest.approx(theirs)
@@ -173,7 +172,7 @@ def test_the_interval_of_a_gain_in_rmse_is_that_of_a_paired_test():
         alone=assessed(scores / 3, labels).shared,
         gain_squares=float(np.square(shared - alone).sum()),
     )
-    ours = client_scores(Member("a", None, 1), answer, Units(0, 5))
+    ours = client_scores("a", None, answer, Units(0, 5))
     theirs = np.array(stats.ttest_rel(25 * alone, 25 * shared).confidence_interval())
     assert [ours.gain.low, ours.gain.high] == pytest.approx(theirs / (ours.shared.value + ours.alone.value), rel=1e-4)
 

@@ -85,7 +85,8 @@ def spot_check(
     work, period = write_sampled_work(folder, client, period, out, force=force, on_wait=_tell_of_waiting)
     show(
         f"{out} holds {counted(len(work.samples), 'update')} of {client} from period {period}. Where that client's "
-        f"examples are, run `entire replay` on it, or entire.replay({str(out)!r}, model, dataset). Then decide with `entire rule`."
+        f"examples are, run `entire replay` on it, or entire.replay({str(out)!r}, model, dataset). "
+        "Then decide with `entire rule`."
     )
 
 

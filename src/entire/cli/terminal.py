@@ -47,7 +47,7 @@ def _aligned(sheet: Sheet) -> list[str]:
         gap = " " * (widths[place] - cell_len(cell))
         return cell + gap if place < sheet.text_columns else gap + cell
 
-    return ["  " + "  ".join(padded(cell, place) for place, cell in enumerate(row)) for row in rows]
+    return [("  " + "  ".join(padded(cell, place) for place, cell in enumerate(row))).rstrip() for row in rows]
 
 
 def show_json(document: Any) -> None:

@@ -96,7 +96,7 @@ def status_blocks(status: dict[str, Any]) -> list[Sheet | str]:
         score = ", ".join(f"{name} {number(value)}" for name, value in status["metrics"].items())
         lines = [
             f"Period {status['period']}: {status['round']:,} of {status['last_round']:,} rounds are done. {ending}",
-            f"Spent {money(status['spent'])} of {money(status['budget'], currency)}, and {money(status['held'])} is held.",
+            f"Spent {money(status['spent'])} of {money(status['budget'], currency)}. Held: {money(status['held'])}.",
             f"Latest score: {score}." if score else "No score yet: without a test set, it comes at the period's close.",
         ]
     if status["live"] is not None:

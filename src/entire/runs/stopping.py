@@ -46,9 +46,7 @@ def stop_run(folder: Path, tell: Callable[[str], None] = lambda _: None) -> Resu
         if not (books := read_books(folder)).period.closed and books.is_configured:
             _close_with_job(folder, tell)
         if close_from_ledger(folder) and books.is_real:
-            tell(
-                "The nodes have not been told. Start the server again to send their last receipts; it trains no further."
-            )
+            tell("The nodes have not been told. Start the server again for their last receipts; it trains no further.")
         if not has_model_file(folder):
             tell(f"{MODEL} needs the model's code. Resuming the run writes it, and trains no further.")
         return write_outputs(folder, report=True)

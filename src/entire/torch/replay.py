@@ -68,7 +68,7 @@ def replay(
 
         if model is None and heading.table.model not in MODELS:
             raise InputError(
-                f"The work names the operator's own model, {heading.table.model!r:.80}, and a file's word runs no code. "
+                f"The work names the operator's own model, {heading.table.model!r:.80}, and a file runs no code. "
                 "Pass an instance as model=, or give `entire replay` the partner's --home, which has the approved code."
             )
         job = TableJob(heading.table)

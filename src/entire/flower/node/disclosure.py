@@ -97,7 +97,7 @@ class Disclosure:
             yield f"No item covers a cost of {number(cost)} a round within your limits, so the node declines."
         else:
             currency, rounds = f" {contract.currency}" if contract.currency else "", contract.level * contract.rounds
-            yield f"{number(contract.price)}{currency} a round, in up to about {rounds:.4g} of {contract.rounds:,} rounds."
+            yield f"{number(contract.price)}{currency} a round, in about {rounds:.4g} of {contract.rounds:,} rounds."
             yield (
                 f"Expected earnings: {number(contract.reward)}{currency}, against a cost of {number(cost * rounds)}. "
                 "They are lower if the budget needs fewer invitations, or if you miss some."

@@ -139,12 +139,14 @@ def listening_socket(address: str) -> socket.socket:
     if (place := host_and_port(address)) is None:
         raise InputError(f'The address {address!r} should be a host and a port, as "fl.example.org:8443" is.')
     try:
-        return socket.create_server(place, family=socket.AF_INET6 if ":" in place[0] else socket.AF_INET)
+        listener = socket.create_server(place, family=socket.AF_INET6 if ":" in place[0] else socket.AF_INET)
     except OSError as error:
         raise InputError(
             f"Cannot listen on {address}: {error.strerror}. Stop the server that is there, or name an address of this "
             "machine (federation.listen, if partners use another)."
         ) from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Or each answer's body waits 40 ms for its head.
+    return listener
 
 
 def gate_server(gate: Gate, certificate: Path, key: Path) -> uvicorn.Server:
