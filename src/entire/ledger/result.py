@@ -94,7 +94,7 @@ def result_of(books: Books) -> Result:
         scale=period.signed.scale,
         declined=tuple(declined),
         never_delivered=tuple(account.client for account in silent),
-        missing_data_share=(declined_examples + sum(account.examples for account in silent)) / all_examples,
+        missing_data_share=(declined_examples + sum(account.examples for account in silent)) / (all_examples or 1),
         train_seconds=float(sum(ended.seconds for ended in rounds)),
         warnings=(*period.warnings, *quality_regression(period.opened.start_metrics, metrics)),
         start_metrics=period.opened.start_metrics,

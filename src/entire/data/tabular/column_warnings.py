@@ -30,7 +30,8 @@ def column_warnings(
     warnings, coded = [], dict[float, list[str]]()
     for column in features:
         if (feature := used.get(header_key(column.name))) is None:
-            warnings.append(f"The column {column.name!r} {_LEFT_OUT[column.kind]}; or else list it in data.ignore.")
+            if why := _LEFT_OUT.get(column.kind):  # Otherwise a given encoding does without it.
+                warnings.append(f"The column {column.name!r} {why}; or else list it in data.ignore.")
             continue
         for code in column.codes:
             coded.setdefault(code, []).append(column.name)

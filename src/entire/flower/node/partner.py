@@ -73,12 +73,7 @@ class Partner:
         if refusal := self._refusal(menu):
             return refusal if self.ending == "waiting" else messages.pack(None)
         self._refuse_if_private()
-        summary = NodeJob(self._handlers.app, self._config, menu.table).summary()
-        known = set(map(header_key, self._approval.headers))
-        if new := [name for name in summary.headers if header_key(name) not in known]:
-            self._await_approval(self._approval.proposal, [f"the table has the new column {new[0]!r}"])
-            return messages.pack(messages.Choice(unable="approval"))
-        return messages.pack(summary)
+        return messages.pack(NodeJob(self._handlers.app, self._config, menu.table).summary())
 
     def _choose(self, content: RecordDict) -> RecordDict:
         menu = read_body(content, messages.MenuMessage)
@@ -111,6 +106,11 @@ class Partner:
             self._home.note(signed=None)
             self._end("declined", "Declined: no item of the menu covers your cost within your limits.")
             return messages.pack(messages.Choice())
+        known = set(map(header_key, self._approval.headers))
+        headers = () if menu.plan.private else NodeJob(self._handlers.app, self._config, menu.table).summary().headers
+        if new := [name for name in headers if header_key(name) not in known]:
+            self._await_approval(proposal, [f"the table has the new column {new[0]!r}"])
+            return messages.pack(messages.Choice(unable="approval"))
         return None
 
     def _await_approval(self, proposal: Proposal, changes: list[str]) -> None:
