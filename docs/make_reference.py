@@ -37,7 +37,7 @@ def settings(section: type[Section] = Config, prefix: str = "") -> Iterator[str]
         default = "required" if field.is_required() else f"`{json.dumps(field.default)}`" if is_plain else ""
         choices = [kind for kind in (field.annotation, *get_args(field.annotation)) if get_origin(kind) is Literal]
         others = ", ".join(f'`"{value}"`' for kind in choices for value in get_args(kind) if value != field.default)
-        meaning = field.description + (f" Takes {others}." if others else "")
+        meaning = field.description + (f" {'Or' if default else 'One of'} {others}." if others else "")
         yield f"| `{name}`{_MARKS[Traits.of(field).changes]} | {default} | {meaning} |"
     for name, kind in inner.items():
         if kind:

@@ -84,7 +84,7 @@ def test_a_run_outlasts_its_streams(stream, fault, code):
 @pytest.mark.slow
 def test_progress_in_a_library_call_outlasts_a_closed_pipe():
     script = (
-        "from entire.progress import *\nwith progress_bar('x', 1, shown=True) as advance: advance('y')\nprint('on')"
+        "from entire.core.progress import *\nwith progress_bar('x', 1, shown=True) as advance: advance('y')\nprint('on')"
     )
     reader, writer = os.pipe()
     os.close(reader)
@@ -109,9 +109,8 @@ def test_a_folder_without_permission(tmp_path, arguments):
     tmp_path.chmod(0o755)
     Path("shut").mkdir(mode=0)
     # The modules are loaded first, since Python itself may lie where only root can read.
-    unprivileged = (
-        "import os, encodings.utf_8_sig, entire.cli.app, entire.studies.compare\nif os.getuid() == 0: os.setuid(65534)"
-    )
+    unprivileged = "import os, encodings.utf_8_sig, entire.cli.app, entire.studies.comparison\n"
+        "if os.getuid() == 0: os.setuid(65534)"
     done = process(after(unprivileged, *arguments))
     Path("shut").chmod(0o700)
     assert (done.returncode, done.stderr.count("\n")) == (2, 1), done.stderr
@@ -283,17 +282,16 @@ def test_nothing_loads_before_the_boundary():
 
 @pytest.mark.slow
 def test_public_names_are_the_same_for_python_and_for_type_checkers():
-    tree = ast.parse(Path(entire.__file__).read_text())
-    imports = [node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
-    assert {alias.asname: node.module for node in imports for alias in node.names} == entire._MODULE_OF
+    tree = ast.parse(Path(entire.__file__).with_suffix(".pyi").read_text())
+    typed = {alias.asname for node in ast.walk(tree) if isinstance(node, ast.ImportFrom) for alias in node.names}
     names = {}
     exec("from entire import *", names)
-    assert names.keys() - {"__builtins__"} == entire._MODULE_OF.keys() <= set(dir(entire))
+    assert {"train", "run"} < names.keys() - {"__builtins__"} == typed <= set(dir(entire))
     assert all(callable(names[name]) for name in entire.__all__)
 
 
 @pytest.mark.slow
 def test_a_file_that_a_users_module_leaves_open_is_written_out():
-    Path("mine.py").write_text("from entire.learning.models import mlp\nlog = open('log', 'w')\nlog.write('kept')\n")
+    Path("mine.py").write_text("from entire.torch.models import mlp\nlog = open('log', 'w')\nlog.write('kept')\n")
     assert process([*ENTIRE, *RUN, "--set", "model.name=mine:mlp"]).returncode == 0
     assert Path("log").read_text() == "kept"

@@ -272,7 +272,9 @@ def test_a_run_of_format_1_gets_a_further_period(cli, stored):
     run, changes = stored.unpack() / "run", {"training__learning_rate": 0.01} if stored.kind == "diverged" else {}
     done = cli("extend", run, "--budget", 40, "--json", **changes)
     assert (done.code, done.json["period"]) == (0, 2), done.err
-    if stored.kind != "diverged":
+    if stored.kind != "digits":
+        assert "split its data otherwise" in done.err
+    else:
         assert done.json["start_metrics"]["loss"] == pytest.approx(stored.expected["result"]["metrics"]["loss"], 1e-4)
     now = {account.client: account.earned for account in entire.statement(run).clients}
     assert all(now[line["client"]] >= Decimal(line["earned_exact"]) for line in stored.statement["clients"])

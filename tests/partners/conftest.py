@@ -73,7 +73,7 @@ class Programme:
 def programme(cli, grid, monkeypatch):
     made = Programme(cli, grid)
 
-    def link(folder, address, roster):
+    def link(folder, address, roster, own_key):
         made.roster = roster
         return nullcontext(grid)
 

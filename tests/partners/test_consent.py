@@ -8,6 +8,8 @@ import pytest
 from flwr.app import Array
 
 import entire
+from entire.flower.node.home import Home
+from entire.flower.node.partner import Partner
 from hospitals import patients
 
 LATER = {"period__number": 2, "period__top_up": 60}
@@ -62,6 +64,7 @@ def test_a_plan_may_keep_the_model_with_the_operator(programme, cli):
         ({"market__costs": "[8]", "contracts__budget": 48}, "a round pays 8, down from 10"),
         ({"contracts__budget": 30}, "reward is"),
         ({"contracts__currency": "JPY"}, "the currency is 'JPY'"),
+        ({"federation__round_seconds": 0.001}, "down from 0.01"),
         ({"data__label": "age"}, "data.label is 'age'"),
         ({"data__min_count": 1}, "data.min_count is 1"),
         ({"model__name": "linear"}, "model is 'linear'"),
@@ -76,7 +79,9 @@ def test_another_plan_or_worse_terms_wait_and_no_figure_leaves(programme, change
     assert (done.code, "must first approve" in done.err, Path("run/ledger.sqlite").exists()) == (2, True, False)
     assert [said for said in programme.grid.said if '"unable":"approval"' not in said] == []
     assert (told in programme.told[0], programme.status("a")["awaits_approval"]) == (True, True)
-    assert programme.join("a", cost=5).code == 2
+    for name in "ab":
+        assert "keeps to what you approved before" in programme.join(name, cost=5).err
+    assert programme.serve().json["spent"] == 60
 
 
 def test_in_a_later_period_a_standing_rule_covers_a_lower_price_and_whoever_waits_holds_up_nobody(programme):
@@ -105,11 +110,13 @@ def test_in_a_later_period_a_standing_rule_covers_a_lower_price_and_whoever_wait
         ("train.entire", lambda body: body["table"].update(model="os:abort")),
         ("train.entire", lambda body: body["table"]["encoding"]["label"].update(column="age")),
         ("train.entire", lambda body: body["table"]["encoding"]["features"][0].update(column="ssn")),
+        ("menu", lambda body: body["table"]["encoding"]["label"].update(missing=[0])),
+        ("train.entire", lambda body: body["table"]["encoding"]["features"][0].update(mean=0.5)),
         ("train.entire", lambda body: body["local"].update(local_epochs=1000)),
         ("train.entire", lambda body: body.update(checked_on=["0" * 64, 5])),
         ("train.entire", lambda body: body["notice"].update(receipt=body["notice"]["receipt"].replace("10.0", "11.0"))),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_a_message_that_strays_from_the_plan_gets_no_work(programme, kind, change):
     for name in "ab":
@@ -148,7 +155,7 @@ def test_a_column_that_was_added_after_approval_waits(programme):
     patients(80, 1).assign(diagnosis="secret").to_csv("b.csv", index=False)
     programme.serve()
     assert (programme.roster.absent, "secret" in "".join(programme.grid.said)) == ({"b": "waiting"}, False)
-    assert programme.join("b").code == 2
+    assert "The change is not approved" in programme.join("b").err
 
 
 def test_the_operators_model_runs_only_once_its_hash_is_approved(programme, cli):
@@ -205,3 +212,29 @@ def test_a_vouched_size_caps_the_claim(programme):
         False,
         True,
     ]
+
+
+def test_a_signature_ends_with_its_period_and_a_leaver_answers_nothing(programme):
+    sent = {}
+    programme.spoil = lambda name, message: sent.update({(name, message.metadata.message_type): message})
+    programme.gather().serve()
+    node = Partner(Home(Path("a")), print)
+    refused = [
+        node.answer(sent["a", kind]).has_error()
+        for kind in ("train.entire", "evaluate.entire_assess", "query.entire_survey")
+    ]
+    assert refused == [True, True, False]
+    Home(Path("a")).note(stage="left")
+    assert [node.answer(sent["a", f"query.entire_{kind}"]).has_error() for kind in ("survey", "menu")] == [True, True]
+
+
+def test_an_approval_for_the_next_period_leaves_the_open_one_as_it_was_signed(programme):
+    def approve_another_plan(name, message):
+        if message.metadata.message_type == "train.entire":
+            home = Home(Path(name))
+            approval = home.approval
+            approval.proposal.plan.local = approval.proposal.plan.local.model_copy(update={"local_epochs": 7})
+            home.approve(home.invitation, approval)
+
+    programme.spoil = approve_another_plan
+    assert programme.gather().serve().json["updates"] == 6

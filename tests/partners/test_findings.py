@@ -29,6 +29,10 @@ def audit(programme, cli):
 def test_a_match_releases_and_a_mismatch_forfeits(programme, audit, cli):
     patients(80, 9).to_csv("b.csv", index=False)
     assert (audit("a", "a.finding").code, audit("b", "b.finding").code) == (0, 1)
+    slip = cli(
+        "replay", "work", "--data", "a.csv", "--home", "a", "--key", "auditor/private/signing-key", "--out", "slip"
+    )
+    assert (slip.code, "not the work of the partner" in slip.err) == (2, True)
     assert "overrule" in cli("rule", "run", "b", "--finding", "b.finding", "--release").err
     decisions = [cli("rule", "run", name, "--finding", f"{name}.finding", "--json").json["decision"] for name in "ab"]
     assert (decisions, programme.column("earned")) == (["release", "forfeit"], {"a": 30, "b": 0})

@@ -135,6 +135,7 @@ def test_waiting_declining_leaving_and_ctrl_c(hosts, cli):
     assert [(one.laddr.ip, one.laddr.port) for one in server.net_connections() if one.status == "LISTEN"] == [
         (HOST, hosts.port)
     ]
+    assert cli("status", "c", "--json").json["earned"] == status["partners"][2]["earned"] > 0
     assert (server.children(), len(posted("run", "left"))) == ([], 1)
 
     server.send_signal(signal.SIGINT)

@@ -1,6 +1,7 @@
 """A user's own schedule, aggregator and server optimiser."""
 
 import shutil
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -40,7 +41,8 @@ def linear():
 
 
 @pytest.mark.slow
-def test_the_manuals_aggregator_runs_through_compare_and_a_resume(cli):
+def test_the_manuals_aggregator_runs_through_compare_and_a_resume(cli, monkeypatch):
+    monkeypatch.delitem(sys.modules, "own_aggregator")  # Hers is a copy in another folder.
     example = (ROOT / "examples/own_aggregator.py").read_text()
     assert example in (ROOT / "docs/architecture.md").read_text()
     assert len(example.splitlines()) <= 20

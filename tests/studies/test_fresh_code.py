@@ -23,9 +23,9 @@ def menu(market, budget):
     return entire.Menu([LEVEL] * 10, [10 * LEVEL] * 10)
 """
 MODEL = """
-import widths
 from torch import nn
 def make(spec):
+    import widths
     return nn.Sequential(nn.Flatten(), nn.Linear(64, widths.HIDDEN), nn.Linear(widths.HIDDEN, spec.outputs))
 """
 OWN = {"contracts__mechanism": "pack.flat:menu", "contracts__budget": 1000, "training__rounds": 3}

@@ -15,7 +15,7 @@ SUMMARIES = [
     *["Count,4", "Number of bids,4", "Anzahl,4", "Median,13.5", "MÉDIANE,13.5"],
     *["Avg,14.25", "Average,14.3", "Mean bid (EUR),14.2", "Durchschnittspreis,14.25", "Moyenne,14.25"],
     *["Total cost,57", "Total,57", "SUM:,57", "Sub-total,57", "Gesamtkosten,57", "ИТОГО,57", "合計金額,57"],
-    *["Total,45", "Grand total,66", ",57", "-,57"],
+    *["Total,45", "Grand total,66", ",57", "-,57", ",14.25"],
 ]
 
 

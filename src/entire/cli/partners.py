@@ -42,7 +42,7 @@ def invite(
     from entire.flower.server import invitations
     from entire.ledger.keys import fingerprint
 
-    if len(words) > 2:
+    if len(words) > 2 or words[-1].endswith(".toml"):
         raise InputError("Give a configuration and one name. Put a name with spaces in quotes.")
     config = read_config(Path(words[0]) if len(words) == 2 else None, settings)
     made = invitations.invite(config, words[-1], out, to, examples=examples, days=days, force=force)
@@ -93,7 +93,7 @@ def join(
     ] = None,
     min_price: Annotated[float | None, Option(min=0, help="Accept any later terms that pay this for a round.")] = None,
     max_epsilon: Annotated[float | None, Option(min=0, help="Accept this ε over all periods, and no more.")] = None,
-    max_delta: Annotated[float | None, Option(min=0, help="The same for δ.")] = None,
+    max_delta: Annotated[float | None, Option(min=0, max=0.5, help="The same for δ.")] = None,
     min_count: Annotated[int | None, Option(min=1, help="Send no figure that rests on fewer rows.")] = None,
     stay: Annotated[bool, Option("--stay", help="Wait for further periods.")] = False,
     decimal: DecimalMark = None,
@@ -152,15 +152,22 @@ def join(
         if as_json:
             show_json(disclosure.document())
         return
-    if plan.code and plan.code_digest not in (approve_code, before and before.code):
-        raise InputError(
-            f"The model is the operator's own code, which could do whatever you can on this machine. Read it in "
-            f"{own.code_folder(plan)}. To let it run, add --approve-code {plan.code_digest}"
-        )
-    if approval != before and not (yes or _agrees()):
-        raise InputError("Nothing was approved, and nothing has left this machine. To approve it, add --yes.")
-    own.approve(invitation, approval)
-    own.note(pending=None)
+    approved_code = (None, approve_code, before and before.proposal.plan.code_digest)
+    if approval == before:
+        own.approve(invitation, approval)
+    elif plan.code_digest in approved_code and (yes or _agrees()):
+        own.approve(invitation, approval)
+        own.note(pending=None, encodings=0)
+    else:
+        how = "To approve it, add --yes."
+        if plan.code_digest not in approved_code:
+            how = (
+                "The model is the operator's own code, which could do whatever you can on this machine. Read it in "
+                f"{own.code_folder(plan)}. To let it run, add --approve-code {plan.code_digest}"
+            )
+        if yes or not (before and (before.settings, before.min_price) == (settings, min_price)):
+            raise InputError(f"Nothing was approved, and nothing has left this machine. {how}")
+        complain(f"The change is not approved, so the node keeps to what you approved before. {how}")
     if (process := own.state.process) and process.is_alive:
         complain("The node of this home is running already, and goes by this approval from now on.")
         return

@@ -27,7 +27,7 @@ class MarketSection(Section):
     """What the server believes about its clients' costs."""
 
     clients: int = setting(100, "If the data names its clients, the default is their number.", ge=1, le=MAX_CLIENTS)
-    costs: list[Positive] = setting([float(cost) for cost in range(1, 11)], "One for each type, in any order.")
+    costs: list[Positive] = setting([float(cost) for cost in range(1, 11)], "One for each type; 1 to 10 by default.")
     costs_per: Literal["run", "round"] = setting("run", "What a cost is for.")
     shares: list[Share] | None = setting(None, "The chance of each type; equal by default.")
     importance: list[Positive] | None = setting(None, "How much each type's noise matters; 1 by default.")

@@ -24,7 +24,7 @@ PARTS = ("schedule", "aggregator", "server_optimiser")
 
 
 class ModelSection(Section):
-    """The model that a configuration trains. `start` is a file with its first weights."""
+    """The model that a configuration trains."""
 
     name: str = setting(
         "mlp", '`"linear"`, `"mlp"`, `"cnn"` or `"my_module:make_model"`.', applies=Applies.NAMED_DATA, changes="never"
@@ -38,7 +38,7 @@ class LocalSection(Section):
     local_epochs: int = setting(2, "Passes over a client's examples in a round.", ge=1, le=1000)
     batch_size: int = setting(30, "On tables, the largest client's rows, up to 2,048.", ge=1, le=10_000_000)
     learning_rate: Positive | None = setting(None, "Of the local steps.")
-    local_optimiser: Literal["sgd", "adamw"] = setting("sgd", "AdamW starts afresh for each update.")
+    local_optimiser: Literal["sgd", "adamw"] = setting("sgd", "`finetune` has AdamW, made afresh for each update.")
     personalise: bool = setting(False, "Gives each client an intercept of its own.")
 
     def steps(self, examples: int) -> int:
@@ -46,7 +46,7 @@ class LocalSection(Section):
 
 
 class TrainingSection(LocalSection):
-    """How the model is trained. None leaves a key to the recipe."""
+    """How the model is trained. The recipe fills most keys that have no default."""
 
     recipe: Literal["tuned", "paper", "finetune"] = setting(
         "tuned", "Fills the keys that have no default.", changes="never"
@@ -68,7 +68,9 @@ class TrainingSection(LocalSection):
     max_state_gb: Positive = setting(20.0, "The most disk for stored updates and sampled work.")
     evaluate_every: int | None = setting(None, "Rounds between evaluations; by default a twentieth.", ge=1)
     patience: int | None = setting(None, "Stops after so many evaluations with no better score.", ge=1, le=MAX_ROUNDS)
-    select_by: str | None = setting(None, "The metric that chooses the saved model.", min_length=1, max_length=200)
+    select_by: str | None = setting(
+        None, "The metric to choose the model by: the loss, if only `patience` is set.", min_length=1, max_length=200
+    )
     workers: int | None = setting(
         None,
         "Clients that train at once: one a core, but one with `local_train`, `finetune` or a GPU.",

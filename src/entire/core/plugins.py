@@ -9,6 +9,7 @@ import importlib.util
 import pkgutil
 import sys
 import sysconfig
+import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -19,14 +20,15 @@ from entire.core.errors import PRODUCT_FOLDER, InputError
 
 _project: list[Path] = []  # The one folder that is on `sys.path` for her.
 _imported: dict[str, bytes] = {}  # The text of each module of hers, as it was imported from there.
-_provided: dict[str, Any] = {}
+_stand_in: list[Path] = []
 
 
 def load_object(key: str, reference: str, folder: Path | None = None) -> Any:
     """What the setting `key` names, looked for in `folder` first. Without one, it is the last or the current folder."""
-    if reference in _provided:
-        return _provided[reference]
-    module, folder = reference.partition(":")[0], (folder or next(iter(_project), Path.cwd())).resolve()
+    module, folder = (
+        reference.partition(":")[0],
+        next(filter(None, [*_stand_in, folder, *_project, Path.cwd()])).resolve(),
+    )
     if module.endswith(".py"):
         raise InputError(f"{key} = {reference!r} names a file. Name the module, without .py.")
     files, beside = own_modules(module, folder), folder / f"{module}.py"
@@ -51,16 +53,26 @@ def load_plugin(key: str, reference: str, folder: Path | None = None) -> Callabl
     return plugin
 
 
+def sources_of(reference: str, folder: Path) -> dict[str, bytes]:
+    """The text of her code behind a reference, by the paths that its files have under a project's folder."""
+    return {
+        name.replace(".", "/") + ("/__init__.py" if path.name == "__init__.py" else ".py"): path.read_bytes()
+        for name, path in own_modules(reference.partition(":")[0], folder.resolve()).items()
+    }
+
+
 @contextmanager
-def provided(objects: Mapping[str, Any], folder: Path) -> Iterator[None]:
-    """In the block these references stand for these objects, whatever the files in `folder` hold by now."""
-    for reference in objects:
-        _note_texts(own_modules(reference.partition(":")[0], folder))
-    _provided.update(objects)
-    try:
-        yield
-    finally:
-        _provided.clear()
+def standing_in(sources: Mapping[str, bytes]) -> Iterator[None]:
+    """In the block her code is that of `sources`, whatever her folder holds by now."""
+    with tempfile.TemporaryDirectory(prefix="entire-code-") as folder:
+        for name, text in sources.items():
+            Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+            Path(folder, name).write_bytes(text)
+        _stand_in.append(Path(folder).resolve())
+        try:
+            yield
+        finally:
+            _stand_in.pop()
 
 
 def source_digest(reference: str, folder: Path) -> str | None:
@@ -84,7 +96,7 @@ def is_users_file(filename: str) -> bool:
 
 def own_modules(module: str, folder: Path) -> dict[str, Path]:
     """The files of her code, by their dotted names."""
-    _enter(folder)
+    _enter(folder := next(iter(_stand_in), folder))
     files, waiting, seen = dict[str, Path](), {module.partition(".")[0]}, {"entire", "__main__"}
     while waiting := waiting - seen:
         seen.add(top := waiting.pop())

@@ -104,7 +104,7 @@ class Confirmed(BaseModel):
 class Standing(BaseModel):
     """A node's account, as a signed receipt has it.
 
-    `event` is "confirmed", "invited", "committed", "suspended" or "settled". `earned` and `held` are exact amounts.
+    `event` is "confirmed", "invited", "committed", "suspended", "left" or "settled". `earned` and `held` are exact.
     `verdict` is the screen's on the node's last update, which was for the round `judged`.
     """
 

@@ -2,6 +2,7 @@
 
 import json
 from datetime import datetime
+from importlib.util import decode_source
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -13,12 +14,12 @@ from entire.config.schema import Config, ScreeningSection, host_and_port
 from entire.config.section import Positive, Share
 from entire.config.training import LocalSection
 from entire.core.errors import InputError
-from entire.core.plugins import digest_of, own_modules
+from entire.core.plugins import digest_of, sources_of
 from entire.ledger import signatures
 from entire.server.offer import Listing
 from entire.server.privacy.policy import privacy_policy
 
-ENROL_ROUTE = "/entire/enrol"
+ENROL_ROUTE, LEAVE_ROUTE = "/entire/enrol", "/entire/leave"
 BUILT_IN_MODELS = ("linear", "mlp", "cnn")
 _PURPOSE = "entire invitation 1"
 _Module = Annotated[str, Field(pattern=r"^[A-Za-z_]\w*(/[A-Za-z_]\w*)*\.py$", max_length=200)]
@@ -102,13 +103,7 @@ class Plan(Told):
         if given is None:
             config.refuse_if_private("A table without data.preprocessing", "the means and categories of partners' rows")
         encoding = read_preprocessing(config.locate(given)).model_dump(exclude_none=True) if given else None
-        files = own_modules(name.partition(":")[0], config.folder.resolve()) if ":" in name else {}
-        code = {
-            module.replace(".", "/") + ("/__init__.py" if path.name == "__init__.py" else ".py"): path.read_text(
-                "utf-8"
-            )
-            for module, path in files.items()
-        }
+        code = sources_of(name, config.folder) if ":" in name else {}
         try:
             return cls(
                 table=TableTask.of(config, encoding),
@@ -116,7 +111,7 @@ class Plan(Told):
                 screening=config.screening,
                 private=config.privacy is not None,
                 shares_model=config.federation.shares_model,
-                code=code,
+                code={file: decode_source(text) for file, text in code.items()},
             )
         except ValidationError:
             raise InputError(
@@ -144,6 +139,18 @@ class Enrolment(Told):
     token: str
     invitation: str
     public_key: str
+
+
+class Farewell(Told):
+    """A node's word that it leaves, with its signature of `farewell`."""
+
+    public_key: str
+    signature: str
+
+
+def farewell(certificate: str) -> bytes:
+    """It names the server, so that one operator cannot make a partner leave another."""
+    return f"entire farewell 1\n{certificate}".encode()
 
 
 class Invitation(Told):

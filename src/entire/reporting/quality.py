@@ -13,6 +13,7 @@ from entire.reporting.charts import Chart, Series
 from entire.reporting.page import Part
 
 _MOST_CLASSES, _MOST_CLIENTS = 30, 200
+_COLUMNS = ("loss", "accuracy", "balanced_accuracy", "auroc", "average_precision", "rmse", "mae", "r2")
 _NAMES = {"rmse": "RMSE"}
 _NO_CONFUSION = "There is no confusion matrix, since a cell of it would count fewer of a client's rows than min_count."
 
@@ -101,14 +102,14 @@ def gains_sheet(result: Result) -> Sheet:
 
 def client_rows(result: Result) -> list[dict[str, object]]:
     """One flat record for each client, for a CSV file."""
-    rows = []
+    rows, names = [], [name for name in _COLUMNS if any(name in one.shared_metrics for one in result.by_client)]
     for one in result.by_client:
         row: dict[str, object] = one.model_dump(include={"client", "name", "examples", "metric"})
         for name, estimate in {"shared": one.shared, "alone": one.alone, "gain": one.gain}.items():
             figures = (estimate.value, estimate.low, estimate.high) if estimate else (None, None, None)
             row |= zip((name, f"{name}_low", f"{name}_high"), figures, strict=True)
         for side, metrics in {"shared": one.shared_metrics, "alone": one.alone_metrics}.items():
-            row |= {f"{side}_{name}": value for name, value in metrics.items()}
+            row |= {f"{side}_{name}": metrics.get(name) for name in names} if metrics else {}
         rows.append(row)
     return rows
 

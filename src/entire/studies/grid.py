@@ -5,20 +5,16 @@ import hashlib
 import itertools
 import json
 import math
-import pickle
-import sys
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, suppress
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import cloudpickle
-
 from entire.config.loading import changed, parse_assignment, parse_value
 from entire.config.schema import Config
 from entire.core.errors import InputError
-from entire.core.plugins import load_object, own_modules, provided, source_digest
+from entire.core.plugins import load_object, source_digest, sources_of, standing_in
 from entire.data.files import input_files
 from entire.server.method import Method
 from entire.studies.code_version import RUNNING_DIGEST
@@ -30,22 +26,17 @@ Axes: TypeAlias = Mapping[str, Mapping[str, Mapping[str, Any]]]
 
 @dataclass(frozen=True)
 class OwnCode:
-    """A plug-in with the digest of its source. What is installed, or cannot be pickled, is imported by the worker."""
+    """A plug-in with its source and the digest of that. One that is installed has no `sources`."""
 
     reference: str
     digest: str | None
-    pickled: bytes | None
+    sources: dict[str, bytes]
 
     @classmethod
     def of(cls, key: str, reference: str, folder: Path) -> "OwnCode":
-        plugin, pickled = load_object(key, reference, folder), None
-        modules = [sys.modules[name] for name in sys.modules.keys() & own_modules(reference.partition(":")[0], folder)]
-        with ExitStack() as after, suppress(pickle.PicklingError, TypeError):
-            for module in modules:
-                cloudpickle.register_pickle_by_value(module)
-                after.callback(cloudpickle.unregister_pickle_by_value, module)
-            pickled = cloudpickle.dumps(plugin) if modules else None
-        return cls(reference, source_digest(reference, folder), pickled)
+        code = cls(reference, source_digest(reference, folder), sources_of(reference, folder))
+        load_object(key, reference, folder)
+        return code
 
 
 @dataclass(frozen=True)
@@ -62,11 +53,13 @@ class Cell:
     code: tuple[OwnCode, ...]
 
     def with_its_code(self) -> AbstractContextManager[None]:
-        for code in self.code:
-            if code.pickled is None and source_digest(code.reference, self.config.folder) != code.digest:
+        """Her own files are used while they are unchanged, so that errors point at them."""
+        edited = [code for code in self.code if source_digest(code.reference, self.config.folder) != code.digest]
+        for code in edited:
+            if not code.sources:
                 raise InputError(f"The code of {code.reference!r} is not what the study started with. Start it again.")
-        objects = {code.reference: pickle.loads(code.pickled) for code in self.code if code.pickled}
-        return provided(objects, self.config.folder)
+        sources = {name: text for code in self.code for name, text in code.sources.items()}
+        return standing_in(sources) if edited else nullcontext()
 
 
 def axis(key: str, values: Sequence[Any]) -> dict[str, dict[str, Any]]:

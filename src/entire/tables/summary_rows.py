@@ -1,7 +1,8 @@
 """Rows that sum up the others, and would pass for a bid, an item or an example.
 
 A name proves nothing, since a bidder may be called Average. Nor does arithmetic, since 100 may be bid beside 12, 18, 25
-and 45. So the rule asks for both: a row is refused if it is named as a statistic and holds it. No name means a total.
+and 45. So the rule asks for both: a row is refused if it is named as a statistic and holds it.
+No name means a total or a mean.
 """
 
 import functools
@@ -37,10 +38,8 @@ def refuse_summaries(table: Table, amounts: Mapping[str, Array] | None = None) -
     codes, names = pd.factorize(_telling_names(table))
     marked = codes >= 0
     footer = int(np.flatnonzero(~marked).max(initial=-1)) + 1
-    for code, name in _ends(list(enumerate(names))):
-        meant = (key for key, words in _WORDS.items() if re.search(_among_others(words), name or "sum", re.I))
-        statistic = next(meant, "")
-        bearers = _ends(np.flatnonzero(codes == code).tolist()) if statistic else []
+    for code, name, statistic in ((*named, one) for named in _ends(list(enumerate(names))) for one in _meant(named[1])):
+        bearers = _ends(np.flatnonzero(codes == code).tolist())
         holds = functools.partial(_holds, table, amounts, name, statistic)
         # A name that ordinary rows bear too is a client or a category, though a total may still follow them.
         if not all(holds(row, _parts(row, marked, footer, in_groups=statistic == "sum")) for row in bearers):
@@ -53,6 +52,11 @@ def refuse_summaries(table: Table, amounts: Mapping[str, Array] | None = None) -
                 f"{table.path}, row {table.row_number(bearers[0])} ({cells!r}), looks like a summary: it {cause}, and "
                 f"holds the {statistic} of other rows. Remove it, or {remedy} it if it is not one."
             )
+
+
+def _meant(name: str) -> list[str]:
+    meant = next((key for key, words in _WORDS.items() if re.search(_among_others(words), name, re.I)), "")
+    return ["sum", "mean"] if not name else [meant] if meant else []
 
 
 def _ends(items: list[Any]) -> list[Any]:

@@ -18,7 +18,7 @@ _GARBLED = re.compile("[ÂÃ][\u0080-\u00bf\u0152-\u2122]")
 _LEFT_OUT = {
     "date": "holds dates or times, and is left out. To learn from it, make it a number such as an age",
     "names": "holds ids, names or other values that seldom repeat, and is left out. If they are amounts, take any "
-    "units off and name it in data.keep",
+    "units off and name it in data.keep. If only its header suggests people, rename it",
     "empty": "has fewer than data.min_count values at every client, and is left out. Fill it in",
 }
 

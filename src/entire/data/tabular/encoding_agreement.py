@@ -39,7 +39,7 @@ def agree(summaries: Mapping[str, TableSummary], data: DataSection, given: Prepr
                 f"No client has data.min_count = {data.min_count} training rows, so none has described its table. "
                 f"{_LOWER_IT}; or set data.preprocessing."
             )
-        encoding = _with_codes(given, data)
+        encoding = with_codes(given, data)
         return Agreement(encoding, column_readings(encoding, [], []), [])
     label, features = pooled_label(tables), pooled_features(tables)
     ignored = list({header_key(name): name for table in tables.values() for name in table.ignored}.values())
@@ -53,7 +53,7 @@ def agree(summaries: Mapping[str, TableSummary], data: DataSection, given: Prepr
                 "can be named in data.keep."
             )
         given = Preprocessing(features=used, label=_label(label, data))
-    encoding = _with_codes(given, data)
+    encoding = with_codes(given, data)
     encoding.check_size(1)
     refuse_wrong_columns(features, label, encoding, data)
     client = header_key(data.client or "")
@@ -73,7 +73,7 @@ def _check_names(data: DataSection, headers: list[str]) -> None:
                 raise InputError(f"data.{key} names {name!r}, but there is no such column. {suggestion(name, headers)}")
 
 
-def _with_codes(encoding: Preprocessing, data: DataSection) -> Preprocessing:
+def with_codes(encoding: Preprocessing, data: DataSection) -> Preprocessing:
     """Predictions need the codes and the threshold too."""
 
     def coded(column: Encoding) -> Encoding:

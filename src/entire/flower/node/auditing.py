@@ -21,7 +21,10 @@ def audit(file: Path, table: Path, home: Path | None) -> Finding:
         raise InputError(f"{file} does not name its run. Have this release's `entire spot-check` write it again.")
     model = dataset = None
     if home:
-        if (approval := Home(home).approval) is None or approval.proposal.plan.table.model != task.model:
+        if (signed := Home(home).state.signed) is None or Home(home).client != heading.client:
+            raise InputError(f"{file} is not the work of the partner whose home is {home}. Check both names.")
+        approval = signed.approval
+        if approval.proposal.plan.table.model != task.model:
             raise InputError(f"The partner of {home} has not approved the model that {file} names.")
         job = TableJob(task, approval.settings, NodeSettings.of(approval.settings).min_count)
         model, dataset = job.model(Home(home).code_folder(approval.proposal.plan)), job.examples(table).train

@@ -1,5 +1,6 @@
 """A node's line to the server, in Flower's fleet protocol. It never asks for a bundle, so it can run none."""
 
+import base64
 import ssl
 import threading
 import time
@@ -20,14 +21,14 @@ from flwr.proto.node_pb2 import Node
 from flwr.supercore.constant import FLWR_PACKAGE_VERSION_METADATA_KEY
 from flwr.supercore.inflatable.inflatable_object import get_all_nested_objects, get_object_tree, iterate_object_tree
 from flwr.supercore.inflatable.inflatable_utils import inflate_object_from_contents
-from flwr.supercore.primitives.asymmetric import public_key_to_bytes
+from flwr.supercore.primitives.asymmetric import public_key_to_bytes, sign_message
 from flwr.supercore.task_identity import TaskIdentity
 from flwr.supercore.version import package_version
 from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
 from entire.core.errors import InputError
-from entire.flower.plan import ENROL_ROUTE, Enrolment, Invitation
+from entire.flower.plan import ENROL_ROUTE, LEAVE_ROUTE, Enrolment, Farewell, Invitation, farewell
 from entire.ledger.roster import digest
 
 _REQUEST_SECONDS, _BEAT_SECONDS, _PAUSE_SECONDS = 60, 3, 0.02
@@ -50,13 +51,13 @@ class Connection:
         self._http = httpx.Client(verify=trust, timeout=_REQUEST_SECONDS, headers=headers)
         self._fleet = FleetHttpClient(self._url, interceptors=[NodeAuthHttpInterceptor(key, self._key)], verify=trust)
         self._fleet._client = self._http  # Flower's own follows redirects.
+        self._private, self._public_line = key, self._key.public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode()
         self._node = Node()
 
     def enrol(self) -> None:
         """The first call binds the invitation to this key."""
-        public_key = self._key.public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode()
         asked = Enrolment(
-            token=self._invitation.token, invitation=digest(self._invitation.signature), public_key=public_key
+            token=self._invitation.token, invitation=digest(self._invitation.signature), public_key=self._public_line
         )
         try:
             answer = self._http.post(self._url + ENROL_ROUTE, json=asked.model_dump())
@@ -105,8 +106,11 @@ class Connection:
             with suppress(httpx.HTTPError):
                 self._fleet.DeactivateNode(fleet.DeactivateNodeRequest(node_id=self._node.node_id))
 
-    def leave(self) -> None:
-        self._fleet.UnregisterNode(fleet.UnregisterNodeFleetRequest(node_id=self._node.node_id))
+    def leave(self) -> str:
+        """Returns the last receipt, if the node has an account."""
+        signature = base64.b64encode(sign_message(self._private, farewell(self._invitation.certificate))).decode()
+        asked = Farewell(public_key=self._public_line, signature=signature)
+        return self._http.post(self._url + LEAVE_ROUTE, json=asked.model_dump()).raise_for_status().text
 
     def receive(self) -> Message | None:
         """The server holds the request for a few seconds, if it has nothing yet."""

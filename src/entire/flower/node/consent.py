@@ -8,6 +8,7 @@ from entire.config.resolved import LocalTraining, TableTask
 from entire.contracts.choice import STAYS_OUT
 from entire.core.errors import InputError
 from entire.data.tabular.encoding import Preprocessing
+from entire.data.tabular.encoding_agreement import with_codes
 from entire.flower import messages
 from entire.flower.node.home import Approval, Contract
 from entire.flower.node.settings import NodeSettings
@@ -38,6 +39,8 @@ def contract_for(prices: Prices, settings: Mapping[str, Any]) -> Contract | None
 def changes(approval: Approval, proposal: Proposal) -> list[str]:
     """In words, all in `proposal` that the approval does not cover. Terms that the node would decline need none."""
     found = plan_changes(approval.proposal.plan, proposal.plan)
+    if proposal.deadline < approval.proposal.deadline:
+        found.append(f"a round must be done in {proposal.deadline:g} seconds, down from {approval.proposal.deadline:g}")
     if offered := contract_for(proposal.prices, approval.settings):
         found += _worse(offered, approval)
     return found
@@ -82,6 +85,11 @@ def check_table(approval: Approval, table: TableTask | None) -> None:
     if table.encoding is None:
         return
     encoding = Preprocessing.model_validate(table.encoding)
+    if fixed := approval.proposal.encoding or planned.encoding:
+        if encoding != with_codes(Preprocessing.model_validate(fixed), planned.data):
+            raise InputError("The server asks for another encoding than the approved one.")
+    elif not set(encoding.label.missing or ()) <= set(planned.data.codes(encoding.label.column)):
+        raise InputError("The server asks to leave out rows by their label, which the plan does not.")
     allowed = set(map(header_key, approval.columns)) - set(map(header_key, approval.withheld))
     if others := [one.column for one in encoding.features if header_key(one.column) not in allowed]:
         raise InputError(f"The server asks to train on the column {others[0]!r:.80}, which was not approved.")
@@ -96,10 +104,10 @@ def check_work(approval: Approval, local: LocalTraining) -> None:
         raise InputError("The server asks for other training than the approved plan has.")
 
 
-def check_terms(signed: Contract | None, terms: messages.Confirmed | None) -> None:
+def check_terms(signed: Contract, terms: messages.Confirmed | None) -> None:
     """Confirmation may lower the level. It lowers the price only if cost grows faster than the level."""
-    if signed is None or terms is None:
-        raise InputError("The server invites this node, which has not signed.")
+    if terms is None:
+        raise InputError("The server's invitation has no terms.")
     least = signed.price * min(1, terms.participation / signed.level) ** (signed.cost_exponent - 1)
     pairs = ((terms.epsilon, signed.epsilon), (terms.delta, signed.delta))
     keeps_privacy = all(most is None or (now is not None and now * _ROUNDING <= most) for now, most in pairs)

@@ -61,7 +61,8 @@ class Disclosure:
         yield f"Predict {plan.table.data.label!r} from: {', '.join(used)}."
         yield f"The model is {plan.table.model} ({model}). Your table fits the plan: {self.summary.rows:,} rows train."
         yield f"A round is {counted(plan.local.local_epochs, 'epoch')} on your rows, within {duration(deadline)}."
-        yield "The models are differentially private." if plan.private else "There is no differential privacy."
+        is_promised = plan.private and approval.contract and approval.contract.epsilon is not None
+        yield "The models are differentially private." if is_promised else "There is no differential privacy."
         yield "You get the final model." if plan.shares_model else "You do not get the final model."
         if screening.enabled:
             yield "Updates are screened. Pay for one that fails is held until the operator rules."
@@ -75,7 +76,8 @@ class Disclosure:
         if self.approval.contract is None:
             yield "Your public key, and that you decline."
             return
-        yield "At sign-up: your public key, the item that you pick, the number of your training rows and their digest."
+        digest = " and their digest" if plan.screening.spot_checks else ""
+        yield f"At sign-up: your public key, the item that you pick, and the number of your training rows{digest}."
         yield "In each round: the change that training makes to the model."
         if not plan.private:
             yield "With it: three means of how the model fits" + (
@@ -137,7 +139,6 @@ def disclose(proposal: Proposal, settings: Mapping[str, Any], min_price: float |
         withheld=withheld,
         settings=dict(settings),
         min_price=min_price,
-        code=plan.code_digest,
     )
     return Disclosure(approval, summary, job.data.min_count, warnings)
 

@@ -8,7 +8,13 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, load_ssh_private_key
+from cryptography.hazmat.primitives.serialization import (
+    Encoding,
+    NoEncryption,
+    PrivateFormat,
+    PublicFormat,
+    load_ssh_private_key,
+)
 from pydantic import BaseModel, ValidationError
 
 from entire.core.errors import InputError, StorageError
@@ -18,6 +24,7 @@ from entire.flower.plan import Invitation, Plan, Proposal
 from entire.inference.model_card import CARD
 from entire.ledger.entries import ClientScores
 from entire.ledger.folder import HOME_INVITATION, PUBLIC_KEY, has_run, locked
+from entire.ledger.keys import fingerprint
 from entire.ledger.receipt_file import last_receipt
 
 KEY, RECEIPTS = "node.key", "receipts.jsonl"
@@ -51,17 +58,27 @@ class Approval(BaseModel):
     withheld: list[str]
     settings: dict[str, Any]
     min_price: float | None = None
-    code: str | None = None
+
+
+class Signature(BaseModel):
+    """What the node last signed. It holds to the period's end, whatever is approved meanwhile for the next."""
+
+    approval: Approval
+    contract: Contract
+    encoding: dict[str, Any] | None
+    is_open: bool = True
+    updates: int = 0
 
 
 class NodeState(BaseModel):
-    """Where the node has got to. `pending` waits for approval, and `signed` is the latest period's contract."""
+    """Where the node has got to. `pending` waits for approval. `encodings` were signed since the last."""
 
     process: ProcessMark | None = None
     enrolled: bool = False
     stage: str = "waiting"
     pending: Proposal | None = None
-    signed: Contract | None = None
+    signed: Signature | None = None
+    encodings: int = 0
     scores: ClientScores | None = None
 
 
@@ -85,9 +102,17 @@ class Home:
     def state(self) -> NodeState:
         return self._read("state.json", NodeState) or NodeState()
 
+    @property
+    def receipt_keeping(self) -> dict[str, Any]:
+        """The keys of a node's configuration that say where receipts go, and whose they must be."""
+        return {"receipts": str(self.folder / RECEIPTS), "operator_key": str(self.folder / PUBLIC_KEY)}
+
     def note(self, **changes: object) -> None:
         with locked(self.folder, 10, name=".noting"):  # `entire leave` writes beside a running node.
-            write_whole(self.folder / "state.json", self.state.model_copy(update=changes).model_dump_json(indent=1))
+            state = self.state
+            if state.stage == "left" and "process" not in changes:  # Only starting the node again undoes that.
+                changes.pop("stage", None)
+            write_whole(self.folder / "state.json", state.model_copy(update=changes).model_dump_json(indent=1))
 
     def is_new_here(self, invitation: Invitation) -> bool:
         """The server's keys are pinned from the first invitation, so a later one must have the same."""
@@ -124,11 +149,16 @@ class Home:
                 return key
         raise StorageError(f"{path} is damaged, and the server pays that key. Restore it from a backup.")
 
+    @property
+    def client(self) -> str:
+        """The node's id in the ledger."""
+        return fingerprint(self.key().public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode())
+
     def code_folder(self, plan: Plan) -> Path | None:
         """Where the operator's code lies to be read. Writing it there runs nothing."""
         if plan.code_digest is None:
             return None
-        folder = self.folder / "code" / plan.code_digest[:16]
+        folder = self.folder / "code" / plan.code_digest
         for name, source in plan.code.items():
             if not (path := folder / name).exists() or path.read_bytes() != source.encode():
                 make_folder(self.folder)
@@ -148,7 +178,7 @@ class Home:
             "state": "suspended" if fields.get("status") == "suspended" else state,
             "awaits_approval": standing.pending is not None,
             "period": fields.get("period"),
-            "contract": standing.signed and standing.signed.model_dump(),
+            "contract": standing.signed and standing.signed.contract.model_dump(),
             **{name: Decimal(fields.get(name, 0)) for name in ("earned", "held", "paid")},
             **{f"{name}_exact": fields.get(name, "0") for name in ("earned", "held", "paid")},
             "currency": invitation.proposal.prices.basis.currency,

@@ -9,8 +9,11 @@ import httpx
 
 from entire.core.errors import InputError
 from entire.core.processes import ProcessMark
+from entire.flower.messages import Notice
 from entire.flower.node.connection import Connection, LostError
 from entire.flower.node.home import Home
+from entire.flower.node.partner import Partner
+from entire.flower.node.receipts import keep
 from entire.flower.plan import Invitation, Proposal
 from entire.ledger.folder import locked
 
@@ -32,15 +35,13 @@ def proposal_for(home: Home | None, invitation: Invitation) -> Proposal:
 
 def run_node(home: Home, tell: Tell, *, stay: bool) -> str:
     """Until the period has nothing more for the node, which is then returned as a word. It outlasts the server."""
-    from entire.flower.node.partner import Partner  # It loads PyTorch.
-
     with locked(home.folder):
         before = home.state.stage
-        home.note(process=ProcessMark.own(), stage="waiting" if before == "left" else before)
+        home.note(process=ProcessMark.own(), stage="online" if before == "left" else before)
         invitation, partner = home.invitation, Partner(home, tell)
         connection, is_told = Connection(invitation, home.key()), False
         # After a period's end the server may never come back.
-        give_up = time.monotonic() + _IDLE_SECONDS if before == "finished" and not stay else None
+        give_up = time.monotonic() + _IDLE_SECONDS
 
         def is_done() -> bool:
             return home.state.stage == "left" or (partner.ending is not None and not stay)
@@ -54,15 +55,15 @@ def run_node(home: Home, tell: Tell, *, stay: bool) -> str:
                     is_told = False
                     while not is_done():
                         with suppress(LostError):
-                            if message := connection.receive():
-                                give_up = None
+                            message, give_up = connection.receive(), time.monotonic() + _IDLE_SECONDS
+                            if message:
                                 connection.send(partner.answer(message))
             except httpx.HTTPError:
                 if is_done():
                     break
-                if give_up and time.monotonic() > give_up:
+                if home.state.stage == "finished" and not stay and time.monotonic() > give_up:
                     tell("The period is over, and the server has not come back with another.")
-                    return before
+                    break
                 if not is_told:
                     tell(f"The server at {invitation.address} does not answer. Trying until it does.")
                     is_told = True
@@ -75,16 +76,17 @@ def leave(home: Home) -> None:
     invitation = home.invitation
     if not home.state.enrolled:
         raise InputError(f"The node of {home.folder} has never reached the server, so there is nothing to leave.")
-    home.note(stage="left", signed=None, pending=None)
+    home.note(stage="left", pending=None)
     connection = Connection(invitation, home.key())
     end = time.monotonic() + _IDLE_SECONDS
     while (process := home.state.process) and process.is_alive and time.monotonic() < end:
         time.sleep(0.1)  # Its last reply still counts, and it must not come online again afterwards.
     try:
-        with connection.online():
-            connection.leave()
+        receipt = connection.leave()
     except httpx.HTTPError:
         raise InputError(
             f"The node has stopped, but the server at {invitation.address} does not answer and has not been told. "
             "Run this again later."
         ) from None
+    if receipt:
+        keep(Notice(receipt=receipt), home.receipt_keeping)

@@ -10,7 +10,7 @@ from flwr.app import Message, RecordDict
 from torch import nn
 
 from entire.config.data import TableFormat
-from entire.config.resolved import TableTask
+from entire.config.resolved import LocalTraining, TableTask
 from entire.core.errors import InputError
 from entire.core.files import write_whole
 from entire.core.text import money
@@ -20,15 +20,18 @@ from entire.evaluation.metrics import Units
 from entire.flower import messages
 from entire.flower.node import consent
 from entire.flower.node.handlers import Handlers, read_body, reply_to
-from entire.flower.node.home import RECEIPTS, Approval, Home
+from entire.flower.node.home import Approval, Home, Signature
 from entire.flower.node.job import AppParts, NodeJob
 from entire.flower.node.receipts import keep
 from entire.flower.plan import Prices, Proposal
 from entire.inference.model_card import CARD, ModelCard
-from entire.ledger.folder import MODEL, PREPROCESSING, PUBLIC_KEY
+from entire.ledger.folder import MODEL, PREPROCESSING
 from entire.ledger.receipt_file import read_line
 from entire.tables.options import header_key
 from entire.torch.assessment import assess
+
+_MOST_ENCODINGS = 20  # Sign-up fits it anew for each partner that drops out, and after a crash.
+_MOST_REPEATS = 50  # Of rounds that a crash cut short.
 
 
 class Partner:
@@ -50,23 +53,32 @@ class Partner:
         def handle() -> RecordDict:
             if (way := self._ways.get(message.metadata.message_type)) is None:
                 raise InputError("The server sent a kind of message that no plan has.")
-            self._read_approval()
+            if (approval := self._home.approval) is None:  # Another `entire join` may have renewed it meanwhile.
+                raise InputError("Nothing is approved. Run `entire join` again.")
+            if self._home.state.stage == "left" and way not in (self._take_notice, self._take_outcome):
+                raise InputError("This node has left.")
+            self._config: dict[str, Any] = approval.settings | self._home.receipt_keeping
+            self._go_by(approval)
             return way(message.content)
 
         return reply_to(message, handle)
 
-    def _read_approval(self) -> None:
-        """Another `entire join` may have renewed it meanwhile."""
-        if (approval := self._home.approval) is None:
-            raise InputError("Nothing is approved. Run `entire join` again.")
-        self._approval: Approval = approval
-        plan, folder = approval.proposal.plan, self._home.folder
-        if approval.code != plan.code_digest:
-            raise InputError("The operator's code is not the one that was approved. Run `entire join` again.")
-        own = {"receipts": str(folder / RECEIPTS), "operator_key": str(folder / PUBLIC_KEY)}
-        self._config: dict[str, Any] = approval.settings | own
+    def _go_by(self, approval: Approval) -> None:
+        plan = approval.proposal.plan
         parts = AppParts(None, None, None, nn.functional.cross_entropy, None, code=self._home.code_folder(plan))
-        self._handlers = Handlers(parts)
+        self._approval, self._handlers = approval, Handlers(parts)
+
+    def _as_signed(self, table: TableTask | None, local: LocalTraining, *, is_work: bool = True) -> Signature:
+        """Work is done only within an open period, and only on what was signed for it."""
+        signed = self._home.state.signed
+        if signed is None or (is_work and not (signed.is_open and self._approval.contract)):
+            raise InputError("The server asks for work, and this node has no contract for any.")
+        self._go_by(signed.approval)
+        consent.check_table(signed.approval, table)
+        consent.check_work(signed.approval, local)
+        if table is None or table.encoding != signed.encoding:
+            raise InputError("The server asks for another encoding than this node signed with.")
+        return signed
 
     def _describe_table(self, content: RecordDict) -> RecordDict:
         menu = read_body(content, messages.MenuMessage)
@@ -79,14 +91,20 @@ class Partner:
         menu = read_body(content, messages.MenuMessage)
         if refusal := self._refusal(menu):
             return refusal
-        reply = self._handlers.choose(content, self._config)
-        if messages.body_of(reply, messages.Choice).item is None:
+        encoding, state = menu.table.encoding if menu.table else None, self._home.state
+        tried = state.encodings + (state.signed is None or state.signed.encoding != encoding)
+        if tried > _MOST_ENCODINGS:  # Each answer counts the rows that an encoding can use.
+            raise InputError(
+                "The server keeps changing the encoding, which could single out rows. Ask the operator why."
+            )
+        choice = messages.body_of(self._handlers.choose(content, self._config), messages.Choice)
+        if choice.item is None or (contract := consent.contract_for(menu, self._config)) is None:
             self._end("unable", "The node cannot do the work, for the reason above.")
         else:
-            contract = consent.contract_for(menu, self._config)
-            self._home.note(signed=contract, pending=None, scores=None, stage="online")
+            signed = Signature(approval=self._approval, contract=contract, encoding=encoding)
+            self._home.note(signed=signed, encodings=tried, pending=None, scores=None, stage="online")
             self._tell("Signed the menu.")
-        return reply
+        return messages.pack(choice if menu.spot_checks else choice.model_copy(update={"commitment": None}))
 
     def _refusal(self, menu: messages.MenuMessage) -> RecordDict | None:
         """The answer to a menu that is not to be signed. It holds nothing of the table."""
@@ -103,7 +121,6 @@ class Partner:
         if menu.spot_checks != menu.plan.screening.spot_checks or (menu.work and menu.work.local != menu.plan.local):
             raise InputError("The server's menu contradicts its own plan.")
         if consent.contract_for(prices, self._config) is None:
-            self._home.note(signed=None)
             self._end("declined", "Declined: no item of the menu covers your cost within your limits.")
             return messages.pack(messages.Choice())
         known = set(map(header_key, self._approval.headers))
@@ -114,7 +131,7 @@ class Partner:
         return None
 
     def _await_approval(self, proposal: Proposal, changes: list[str]) -> None:
-        self._home.note(pending=proposal, signed=None)
+        self._home.note(pending=proposal)
         self._end(
             "waiting",
             f"Nothing was signed or sent, since this waits for your approval: {'; '.join(changes[:10])}. "
@@ -129,10 +146,12 @@ class Partner:
 
     def _train(self, content: RecordDict) -> RecordDict:
         task = read_body(content, messages.Task)
-        consent.check_table(self._approval, task.table)
-        consent.check_work(self._approval, task.local)
+        signed = self._as_signed(task.table, task.local)
         standing = messages.Standing.model_validate(read_line(task.notice.receipt or "").fields)
-        consent.check_terms(self._home.state.signed, standing.terms)
+        consent.check_terms(signed.contract, standing.terms)
+        if standing.event != "invited" or signed.updates >= signed.contract.rounds + _MOST_REPEATS:
+            raise InputError("The server asks for more rounds than this node signed for.")
+        self._home.note(signed=signed.model_copy(update={"updates": signed.updates + 1}))
         if task.checked_on and not self._approval.proposal.plan.screening.spot_checks:
             raise InputError("The server asks for work on a part of the rows, which only spot checks need.")
         reply = self._handlers.train(content, self._config)
@@ -141,11 +160,8 @@ class Partner:
 
     def _assess(self, content: RecordDict) -> RecordDict:
         question = read_body(content, messages.Question)
+        self._as_signed(question.table, question.request.local)
         self._refuse_if_private()
-        consent.check_table(self._approval, question.table)
-        consent.check_work(self._approval, question.request.local)
-        if self._home.state.signed is None:
-            raise InputError("The server asks for scores, and this node has not signed.")
         reply = self._handlers.assess(content, self._config)
         self._keep_scores(messages.body_of(reply, Assessment), question.table)
         return reply
@@ -154,7 +170,7 @@ class Partner:
         outcome = read_body(content, messages.Outcome)
         standing = keep(outcome.notice, self._config)
         if (file := messages.arrays_of(content, "model").get("file")) is not None:
-            consent.check_table(self._approval, outcome.table)
+            self._as_signed(outcome.table, outcome.request.local, is_work=False)
             self._keep_model(outcome, file.tobytes())
         currency = self._approval.proposal.prices.basis.currency
         earned, held = (money(Decimal(one), currency) for one in (standing.earned, standing.held))
@@ -167,7 +183,6 @@ class Partner:
         trained, fresh = (NodeJob(self._handlers.app, self._config, outcome.table) for _ in range(2))
         trained.network.module.load_state_dict(safetensors.torch.load(file))
         if self._home.state.scores is None:  # Nobody asked for them, as under privacy, and they stay here.
-            consent.check_work(self._approval, outcome.request.local)
             fresh.network.frozen.load(trained.network.frozen.read())
             found = assess(
                 fresh.network, trained.network.read(), fresh.dataset, fresh.held_out, fresh.loss, outcome.request
@@ -194,6 +209,7 @@ class Partner:
             raise InputError("The server asks for exact figures on this node's rows, which a private plan rules out.")
 
     def _end(self, stage: str, line: str) -> None:
-        self._home.note(stage=stage)
+        signed = self._home.state.signed
+        self._home.note(stage=stage, signed=signed and signed.model_copy(update={"is_open": False}))
         self._tell(line)
         self.ending = stage

@@ -119,7 +119,7 @@ def invite(
 
 def _coming_offer(config: Config, books: Books | None, out: Path) -> tuple[Config, Offer]:
     """That of the period that the settings name, if it is still to open. Otherwise the first period's stands in."""
-    if books and books.period.closed and config.period.number > books.period.number:
+    if books and config.period.number > books.period.number:
         from entire.runs.extending import check_next_period, period_settings
 
         check_next_period(books, config.period.number, out)

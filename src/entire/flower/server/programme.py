@@ -49,7 +49,7 @@ def serve_programme(config: Config, out: Path, reference: Path | None, validatio
         "reference": reference and reference.resolve(),
         "validation": validation and validation.resolve(),
     }
-    with embedded_link(out, config.federation.listen or address, invited.roster) as grid:
+    with embedded_link(out, config.federation.listen or address, invited.roster, config.own_key) as grid:
         _log.info("Partners reach the server at %s. Waiting for them.", address)
         builder = FlowerBuilder(config, grid, None, own, nn.functional.cross_entropy, {}, invited=invited)
         result = _signed_and_run(builder, invited.roster, out)
@@ -92,7 +92,7 @@ def _signed_and_run(builder: FlowerBuilder, roster: Roster, out: Path) -> Result
 
 
 def _send_outcomes(grid: Grid, config: Config, roster: Roster, out: Path) -> None:
-    """To each partner whose account has changed since it last heard. One that is away has a minute to come."""
+    """To each partner that is online. One that is away has a minute to come, if its account has changed."""
     books, transport = read_books(out), Transport(grid, Allowance(size=2**16, objects=10))
     signer, partners = ReceiptSigner(books, out, config.own_key), {one.name: one for one in roster.partners()}
 
@@ -105,7 +105,12 @@ def _send_outcomes(grid: Grid, config: Config, roster: Roster, out: Path) -> Non
         for client, one in members.items()
         if not (one.left or partners[str(one.name)].left) and partners[str(one.name)].told != mark(one)
     }
-    seconds = config.federation.round_seconds
+    seconds, present = config.federation.round_seconds, transport.online()
+    due |= members.keys() & present.keys()
+    over = messages.Notice(refusal="the period is over")
+    others = (Outgoing(client, present[client], messages.pack(over)) for client in present.keys() - members.keys())
+    for _ in transport.exchange(f"query.{messages.NOTICE}", others, min(seconds, _RETRY_SECONDS)):
+        pass
     end = time.monotonic() + min(seconds, _LINGER_SECONDS)
     while due and (left := end - time.monotonic()) > 0:
         online = transport.online(lambda online: not due.isdisjoint(online), left)

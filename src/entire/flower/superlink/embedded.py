@@ -4,53 +4,44 @@ It keeps nothing on disk: the ledger has the run, and the roster has the partner
 """
 
 import asyncio
-import logging
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
-from cryptography.exceptions import UnsupportedAlgorithm
-from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat, load_ssh_public_key
 from fastapi import FastAPI
-from fastapi.responses import PlainTextResponse
-from flwr.common.constant import HEARTBEAT_DEFAULT_INTERVAL, NOOP_ACCOUNT_NAME, NOOP_FLWR_AID, SUPERLINK_NODE_ID
+from flwr.common.constant import NOOP_FLWR_AID, SUPERLINK_NODE_ID
 from flwr.server.superlink.linkstate import LinkState
-from flwr.supercore.constant import FLWR_IN_MEMORY_DB_NAME, NOOP_FEDERATION_ID, NodeStatus, TaskType
-from flwr.supercore.primitives.asymmetric import public_key_to_bytes
+from flwr.supercore.constant import FLWR_IN_MEMORY_DB_NAME, NOOP_FEDERATION_ID, TaskType
 from flwr.supercore.task_identity import TaskIdentity
 from flwr.superlink.grid.http_grid import HttpGrid
 from flwr.superlink.main import create_app
 
-from entire.core.errors import InputError, StorageError
-from entire.core.processes import ProcessMark
-from entire.core.text import visible
-from entire.flower.plan import ENROL_ROUTE, Enrolment
+from entire.flower.plan import ENROL_ROUTE, LEAVE_ROUTE
 from entire.flower.superlink import guard
+from entire.flower.superlink.doorman import Doorman
 from entire.flower.superlink.gate import FLEET_ROUTES, Gate, gate_server, listening_socket
 from entire.ledger.folder import CERTIFICATE, SERVING_LOCK, TLS_KEY, locked
-from entire.ledger.roster import Partner, Presence, Roster
+from entire.ledger.roster import Roster
 
 _LOOK_SECONDS, _LONG_POLL_SECONDS = 0.2, 3
-_LEAVE_ROUTE = "/v1/fleet/unregister-node"
-_log = logging.getLogger("flwr.entire")
 
 
 @contextmanager
-def embedded_link(folder: Path, address: str, roster: Roster) -> Iterator[HttpGrid]:
+def embedded_link(folder: Path, address: str, roster: Roster, own_key: Path | None) -> Iterator[HttpGrid]:
     """Yields the grid of a run that lasts as long as the block."""
     with locked(folder, name=SERVING_LOCK), listening_socket(address) as listener:
         os.environ["FLWR_DATABASE"] = FLWR_IN_MEMORY_DB_NAME
         link = create_app()
         state: LinkState = link.state.linkstate_factory.state()
-        doorman = _Doorman(state, roster)
+        doorman = Doorman(state, roster, folder, own_key)
         link.post(ENROL_ROUTE)(doorman.enrol)
-        guard.install(link, patience=_LONG_POLL_SECONDS, on_leave=doorman.leave)
+        link.post(LEAVE_ROUTE)(doorman.leave)
+        guard.install(link, patience=_LONG_POLL_SECONDS)
         gate = Gate(
-            link, (*FLEET_ROUTES, ENROL_ROUTE, _LEAVE_ROUTE), lambda key: bool(state.get_node_id_by_public_key(key))
+            link, (*FLEET_ROUTES, ENROL_ROUTE, LEAVE_ROUTE), lambda key: bool(state.get_node_id_by_public_key(key))
         )
         server, loop = gate_server(gate, folder / CERTIFICATE, folder / TLS_KEY), asyncio.new_event_loop()
         grid, task_id = _open_run(state, _InProcess(link, loop))
@@ -72,56 +63,6 @@ def embedded_link(folder: Path, address: str, roster: Roster) -> Iterator[HttpGr
         finally:
             server.should_exit = server.force_exit = True
             thread.join(5)
-
-
-class _Doorman:
-    """Admits invited partners, lets them go, and notes who is there."""
-
-    def __init__(self, state: LinkState, roster: Roster) -> None:
-        self._state, self._roster, self._presence = state, roster, Presence()
-        self._process = ProcessMark.own()
-        for partner in roster.partners():
-            self._register(partner)
-
-    def enrol(self, asked: Enrolment) -> PlainTextResponse:
-        try:
-            key = _plain_key(asked.public_key).public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode()
-            self._register(self._roster.admit(asked.token, asked.invitation, key))
-        except InputError as error:
-            _log.warning("A node was turned away: %s.", visible(str(error)))
-            return PlainTextResponse(str(error), 403)
-        return PlainTextResponse("")
-
-    def leave(self, node_id: int) -> None:
-        (node,) = self._state.get_node_info(node_ids=[node_id])
-        self._roster.change(node.name, left=True)
-        self._state.deactivate_node(node_id)
-        _log.info("%s has left.", visible(node.name))
-
-    def look(self) -> None:
-        online = sorted(node.name for node in self._state.get_node_info(statuses=[NodeStatus.ONLINE]))
-        now = Presence(process=self._process, online=online, absent=self._roster.absent.copy())
-        if now != self._presence:
-            for name in sorted({*online} ^ {*self._presence.online}):
-                _log.info("%s is %s.", visible(name), "online" if name in online else "offline")
-            self._presence = now
-            with suppress(StorageError):  # The run says so itself if the disk is full.
-                self._roster.publish(now)
-
-    def _register(self, partner: Partner) -> None:
-        if partner.public_key:
-            key = public_key_to_bytes(_plain_key(partner.public_key))
-            with suppress(ValueError):  # It is registered already.
-                self._state.create_node(
-                    NOOP_FLWR_AID, NOOP_ACCOUNT_NAME, key, HEARTBEAT_DEFAULT_INTERVAL, name=partner.name
-                )
-
-
-def _plain_key(text: str) -> ec.EllipticCurvePublicKey:
-    with suppress(ValueError, UnsupportedAlgorithm):
-        if isinstance(key := load_ssh_public_key(text.encode()), ec.EllipticCurvePublicKey):
-            return key
-    raise InputError("The node's key is not one that `entire join` makes")
 
 
 class _InProcess(httpx.BaseTransport):

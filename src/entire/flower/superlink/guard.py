@@ -21,7 +21,6 @@ from flwr.proto.fleet_pb2 import (
     ActivateNodeResponse,
     PullMessagesResponse,
     PushMessagesRequest,
-    UnregisterNodeFleetResponse,
 )
 from flwr.proto.message_pb2 import ConfirmMessageReceivedResponse, ObjectTree
 from flwr.server.superlink.linkstate import LinkState
@@ -60,12 +59,12 @@ class _Errand:
     sizes: dict[str, int] = field(default_factory=dict)
 
 
-def install(app: FastAPI, patience: float = 0, on_leave: Callable[[int], None] | None = None) -> None:
+def install(app: FastAPI, patience: float = 0) -> None:
     """Innermost, where a request is parsed and its node is authenticated.
 
     A node that asks for mail is kept waiting for up to `patience` seconds, and so gets it at once when it comes.
     """
-    guard = _Guard(app.state.linkstate_factory.state(), patience, on_leave)
+    guard = _Guard(app.state.linkstate_factory.state(), patience)
     app.post(GUARD_ROUTE)(guard.take_orders)
     app.user_middleware.append(Middleware(BaseHTTPMiddleware, dispatch=guard.dispatch))
 
@@ -73,15 +72,14 @@ def install(app: FastAPI, patience: float = 0, on_leave: Callable[[int], None] |
 class _Guard:
     """The messages that are out. Only the event loop's thread touches them."""
 
-    def __init__(self, state: LinkState, patience: float, on_leave: Callable[[int], None] | None) -> None:
-        self._state, self._closed_until, self._patience, self._on_leave = state, 0.0, patience, on_leave
+    def __init__(self, state: LinkState, patience: float) -> None:
+        self._state, self._closed_until, self._patience = state, 0.0, patience
         self._errands: dict[str, _Errand] = {}
         self._allowances: dict[int, Allowance] = {}
         self._rules = {
             "/v1/runtime/push-messages": self._send,
             "/v1/runtime/confirm-message-received": self._withdraw,
             "/v1/fleet/activate-node": self._activate,
-            "/v1/fleet/unregister-node": self._leave,
             "/v1/fleet/get-run": self._get_run,
             "/v1/fleet/pull-messages": self._deliver,
             "/v1/fleet/pull-object": self._download,
@@ -145,12 +143,6 @@ class _Guard:
                     await run_in_threadpool(self._state.object_store.delete, errand.reply_id)
             return ActivateNodeResponse(node_id=node_id)
         return await forward()
-
-    async def _leave(self, asked: Any, forward: _Forward) -> Any:
-        if self._on_leave is None:
-            return await forward()
-        await run_in_threadpool(self._on_leave, asked.node_id)
-        return UnregisterNodeFleetResponse()
 
     async def _get_run(self, asked: Any, forward: _Forward) -> Any:
         """The run's counters would tell how many were invited."""
