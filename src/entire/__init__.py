@@ -13,10 +13,10 @@ def __getattr__(name):
     """
     import lazy_loader
 
-    global __getattr__, __dir__, __all__
-    __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
-    return __all__ if name == "__all__" else __getattr__(name)
+    find, _, names = lazy_loader.attach_stub(__name__, __file__)
+    globals().update(__getattr__=find, __all__=names)
+    return names if name == "__all__" else find(name)
 
 
 def __dir__():
-    return __getattr__("__all__")
+    return globals().get("__all__") or __getattr__("__all__")

@@ -84,7 +84,8 @@ def test_a_run_outlasts_its_streams(stream, fault, code):
 @pytest.mark.slow
 def test_progress_in_a_library_call_outlasts_a_closed_pipe():
     script = (
-        "from entire.core.progress import *\nwith progress_bar('x', 1, shown=True) as advance: advance('y')\nprint('on')"
+        "from entire.core.progress import *\n"
+        "with progress_bar('x', 1, shown=True) as advance: advance('y')\nprint('on')"
     )
     reader, writer = os.pipe()
     os.close(reader)
@@ -110,7 +111,7 @@ def test_a_folder_without_permission(tmp_path, arguments):
     Path("shut").mkdir(mode=0)
     # The modules are loaded first, since Python itself may lie where only root can read.
     unprivileged = "import os, encodings.utf_8_sig, entire.cli.app, entire.studies.comparison\n"
-        "if os.getuid() == 0: os.setuid(65534)"
+    unprivileged += "if os.getuid() == 0: os.setuid(65534)"
     done = process(after(unprivileged, *arguments))
     Path("shut").chmod(0o700)
     assert (done.returncode, done.stderr.count("\n")) == (2, 1), done.stderr
@@ -267,7 +268,7 @@ def test_ctrl_c_while_the_processes_of_a_study_start():
 
         def importing():
             children = psutil.Process(study.pid).children()
-            return sum(child.memory_info().rss > 25e6 and "spawn_main" in str(child.cmdline()) for child in children)
+            return sum(child.memory_info().rss > 25e6 and "popen_loky" in str(child.cmdline()) for child in children)
 
         wait_until(importing, "the study's processes")
         os.killpg(study.pid, signal.SIGINT)

@@ -1,7 +1,6 @@
 """The operator's and the partners' commands as real processes on loopback."""
 
 import multiprocessing
-import os
 import random
 import signal
 import socket
@@ -21,16 +20,11 @@ pytestmark = pytest.mark.slow
 SERVE = ("serve", "job.toml", "--out", "run")
 
 
-def in_folder(folder, arguments, log):
-    os.chdir(folder)
-    logged_command(arguments, log, None)
-
-
 class Hosts:
     """Each command is forked from a process that has PyTorch loaded, and logs to a file with its name."""
 
-    def __init__(self, cli, folder):
-        self.cli, self.folder, self.port, self.running = cli, folder, free_port(), {}
+    def __init__(self, cli):
+        self.cli, self.port, self.running = cli, free_port(), {}
         self.context = multiprocessing.get_context("forkserver")
         self.context.set_forkserver_preload(["entire.cli", "torch", "sklearn.datasets", "pandas", "matplotlib.figure"])
 
@@ -54,7 +48,8 @@ class Hosts:
             name,
             "--yes",
         )
-        self.running[name] = self.context.Process(target=in_folder, args=(self.folder, list(arguments), f"{name}.log"))
+        Path(f"{name}.log").touch()
+        self.running[name] = self.context.Process(target=logged_command, args=(list(arguments), f"{name}.log", None))
         self.running[name].start()
 
     def ended(self, name):
@@ -73,8 +68,8 @@ class Hosts:
 
 
 @pytest.fixture
-def hosts(cli, tmp_path):
-    made = Hosts(cli, tmp_path)
+def hosts(cli):
+    made = Hosts(cli)
     yield made
     for process in made.running.values():
         process.kill()
