@@ -65,3 +65,10 @@ def grid(tmp_path, monkeypatch):
     for name in ("_run_id", "_node_id", "_task_id"):
         monkeypatch.setattr(TaskIdentity, name, 1)
     return Grid(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def brief_training_alone(request, monkeypatch):
+    """A client's own model is most of a small table run's time, and these tests do not look at its quality."""
+    if request.path.parent.name in ("partners", "data", "screening", "programme"):
+        monkeypatch.setattr("entire.server.recipes.MOST_ROUNDS_ALONE", 3)

@@ -315,6 +315,7 @@ def test_a_mechanism_of_her_own_gets_its_options(cli):
     assert done.json["expected_spend"] == pytest.approx(50)
 
 
+@pytest.mark.slow
 def test_the_default_run_its_files_and_its_statement(cli):
     result = succeed(cli("run", "--out", "run", "--json", training__workers=1)).json
     assert_fields(result, RESULT_FIELDS)
@@ -340,6 +341,7 @@ def test_the_default_run_its_files_and_its_statement(cli):
     assert list(csv.DictReader(cli("statement", "run", "--csv").out.lstrip("\ufeff").splitlines())) == lines
 
 
+@pytest.mark.slow
 def test_a_table_with_every_key_interrupted_and_resumed(cli):
     write_table()
     table = pd.read_csv("data/pumps.csv").assign(serial=range(100), size=[1, 2] * 50)

@@ -219,6 +219,7 @@ def test_nonsense_for_a_scheduler(cli, monkeypatch, address):
 
 
 @pytest.mark.parametrize(("encoding", "name"), [("ascii", r"\u0141\xf3d\u017a"), ("cp1252", "\\u0141ód\\u017a")])
+@pytest.mark.slow
 def test_a_terminal_that_lacks_a_letter(cli, encoding, name):
     rows = [f"{client},{number},{number % 2}" for client in ("Łódź", "Bern") for number in range(20)]
     Path("data.csv").write_text("\n".join(["site,x,y", *rows]), encoding="utf-8")

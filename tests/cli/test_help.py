@@ -17,7 +17,7 @@ def test_the_help_lists_every_command(cli):
 @pytest.mark.parametrize("name", COMMANDS)
 def test_help_explains_each_argument_once_and_shows_no_escapes(cli, name):
     text = cli(name, "--help").out
-    explained = re.findall(r"^  [\[A-Z][A-Z\]\.]+ +[A-Z][a-z ]", text, re.MULTILINE)
+    explained = re.findall(r"^  [\[A-Z][A-Z\]\.]+(?: NAME)? +[A-Z][a-z ]", text, re.MULTILINE)
     assert len(explained) == sum(one.param_type_name == "argument" for one in COMMANDS[name].params)
     options = [flag for one in COMMANDS[name].params for flag in one.opts if flag.startswith("--")]
     assert options

@@ -30,6 +30,7 @@ def test_the_default_run_beats_the_papers_recipe_within_its_budget(cli, tmp_path
     assert [float(last[name]) for name in ("round", "accuracy", "spent")] == [200, tuned["accuracy"], tuned["spent"]]
 
 
+@pytest.mark.slow
 def test_a_seed_repeats_to_the_byte_and_workers_change_nothing_that_matters(cli, tmp_path):
     for name, workers in (("a", 2), ("b", 2), ("one", 1), ("three", 3)):
         cli("run", "--out", name, training__rounds=12, training__workers=workers, data__partition="dirichlet")
@@ -42,6 +43,7 @@ def test_a_seed_repeats_to_the_byte_and_workers_change_nothing_that_matters(cli,
 
 
 @pytest.mark.parametrize("mechanism", MECHANISMS)
+@pytest.mark.slow
 def test_every_mechanism_runs_and_clients_end_up_with_their_types_terms(cli, mechanism):
     settings = SHORT | {
         "contracts__mechanism": mechanism,
@@ -68,6 +70,7 @@ def test_every_mechanism_runs_and_clients_end_up_with_their_types_terms(cli, mec
         {"model__name": "cnn"},
     ],
 )
+@pytest.mark.slow
 def test_small_and_odd_federations_work(cli, settings):
     result = cli("run", "--out", "run", "--json", **SHORT | settings).json
     assert result["rounds_completed"] == 12

@@ -1,7 +1,6 @@
 """A plug-in is the code that lies in its folder now."""
 
 import os
-import pickle
 import py_compile
 import shutil
 import subprocess
@@ -10,7 +9,7 @@ import sys
 import pytest
 
 from entire.core.errors import InputError
-from entire.core.plugins import load_object, load_plugin, source_digest
+from entire.core.plugins import load_object, load_plugin, source_digest, standing_in
 from entire.studies.grid import OwnCode
 
 pytestmark = pytest.mark.usefixtures("cli")  # It restores sys.path and sys.modules.
@@ -101,4 +100,6 @@ def test_a_library_is_never_unloaded(tmp_path):
 def test_the_code_that_a_study_sends_needs_no_files(tmp_path, layout):
     codes = [OwnCode.of("key", lay_out(tmp_path / "job", layout, value), tmp_path / "job") for value in (1, 2)]
     shutil.rmtree(tmp_path / "job")
-    assert [pickle.loads(code.pickled)() for code in codes] == [1, 2]
+    for value, code in enumerate(codes, 1):
+        with standing_in(code.sources):
+            assert load_plugin("key", code.reference, tmp_path / "job")() == value

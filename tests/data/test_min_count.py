@@ -75,6 +75,7 @@ def serve(grid, cli, tmp_path):
     asks=st.sampled_from(["nothing", "categorical", "keep", "label"]),
 )
 @settings(max_examples=40)
+@pytest.mark.slow
 def test_a_summary_does_not_depend_on_what_a_few_rows_hold(tmp_path_factory, column, least, places, asks):
     """So no marker can be read from it, nor worked out. Only a measurement among others moves their mean."""
     asked = {"label": column, "task": "classification"} if asks == "label" else {asks: [column]}

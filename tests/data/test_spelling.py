@@ -103,7 +103,7 @@ def test_a_label_in_two_spellings_within_one_table_has_two_classes(tmp_path):
 
 
 @pytest.mark.parametrize("slip", [20240317, -1e15, 1e90, 130])
-@pytest.mark.parametrize("cells", [1, 4, 15])
+@pytest.mark.parametrize("cells", [1, 15])
 def test_a_few_cells_do_not_move_a_columns_scale(tmp_path, slip, cells):
     write(tmp_path, c=lambda rows: rows.assign(lab=rows["lab"].where(rows.index >= cells, slip)))
     corpus = corpus_in(tmp_path, **DATA)

@@ -1,6 +1,7 @@
 """The checks of `entire superlink`, in Flower's own SuperLink and database, called in this process."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import httpx
@@ -10,7 +11,7 @@ from flwr.app import Error, Message
 from flwr.app.message import remove_content_from_message
 from flwr.common.constant import NOOP_ACCOUNT_NAME, NOOP_FLWR_AID
 from flwr.common.serde import message_from_proto, message_to_proto, recorddict_to_proto
-from flwr.proto.fleet_pb2 import PullMessagesRequest, PushMessagesRequest
+from flwr.proto.fleet_pb2 import DeactivateNodeRequest, PullMessagesRequest, PushMessagesRequest
 from flwr.proto.message_pb2 import ConfirmMessageReceivedRequest, ObjectTree, PullObjectRequest, PushObjectRequest
 from flwr.proto.node_pb2 import Node as NodeId
 from flwr.proto.run_pb2 import GetRunRequest
@@ -313,3 +314,16 @@ def test_dated_invitations_are_handed_out_only_at_that_time(run, monkeypatch):
         run.honest.send(answer(invitation))
 
     assert [client for client, _ in run.post.exchange("train.entire", letters(), 30, dated)] == [str(run.honest.id)]
+
+
+def test_a_reply_is_read_although_its_node_goes_offline_at_once(run):
+    invitation = run.invite(run.honest)
+    run.honest.send(answer(invitation))
+    with ThreadPoolExecutor() as beside:
+        going = beside.submit(run.honest.client.DeactivateNode, DeactivateNodeRequest(node_id=run.honest.id))
+        time.sleep(0.3)
+        (message_id,) = run.inbox.whole([invitation.metadata.message_id])
+        assert messages.arrays_of(run.inbox.take(message_id, run.honest.id), "buffers")
+        run.inbox.withdraw(message_id)
+        going.result()
+    assert run.honest.id not in [node.node_id for node in run.grid.get_nodes()]

@@ -148,7 +148,7 @@ def test_a_private_run_shows_each_node_its_epsilon_and_resumes(grid, cli):
     grid.join("guarded", max_epsilon=1)
     with pytest.raises(KeyboardInterrupt):
         grid.serve("privacy.epsilon = 2")
-    assert "flwr run" in cli("resume", "run").err
+    assert "Flower app" in cli("resume", "run").err
     result = grid.serve("privacy.epsilon = 2", resume=True)
     assert earned(result) == {"a": 3, "b": 3}
     assert (

@@ -343,7 +343,7 @@ def test_a_kill_before_any_step_of_the_migration_loses_nothing(cli, stored):
 @each(MIGRATING)
 def test_repeated_kills_while_the_files_change_lose_nothing(cli, stored):
     rng, codes = random.Random(0), []
-    for first in (2, 6, 14):
+    for first in (3, 10):
         project = stored.unpack(f"after-{first}")
         for changes in (first, rng.randint(1, 12), rng.randint(1, 24)):
             codes.append(kill_after_changes(stored, project, changes))

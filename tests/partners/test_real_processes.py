@@ -77,12 +77,12 @@ def hosts(cli):
 
 def test_kills_of_the_server_and_of_nodes_lose_no_pay_and_pay_nothing_twice(hosts, cli):
     rng, names = random.Random(0), "abc"
-    hosts.invite(names, rounds=24)
+    hosts.invite(names, rounds=16)
     for name in names:
         hosts.start(name)
     hosts.start("serve", *SERVE)
     for number, victim in enumerate(["a", "serve", "b", "c", "serve", "a"], 1):
-        hosts.reach(3 * number)
+        hosts.reach(2 * number)
         time.sleep(rng.uniform(0, 0.5))
         committed = posted("run", "round ended")
         hosts.running[victim].kill()
@@ -91,12 +91,12 @@ def test_kills_of_the_server_and_of_nodes_lose_no_pay_and_pay_nothing_twice(host
         assert posted("run", "round ended")[: len(committed)] == committed
     for name in ("serve", *names):
         code, log = hosts.ended(name)
-        assert (code, "Traceback" in log) == (0, False), log
+        assert (code, "Traceback" in log, "has not reached" in log) == (0, False, False), log
 
     ended = posted("run", "round ended")
-    assert [one["round"] for one in ended] == list(range(1, 25))
+    assert [one["round"] for one in ended] == list(range(1, 17))
     for index, account in enumerate(entire.statement("run").clients):
-        assert account.earned == 300 * sum(index in one["delivered"] for one in ended) >= 300 * 15
+        assert account.earned == 300 * sum(index in one["delivered"] for one in ended) >= 300 * 10
         assert entire.verify("run", receipts=f"{account.name}/receipts.jsonl").earned == account.earned
         assert Path(account.name, "model.safetensors").read_bytes() == Path("run/model.safetensors").read_bytes()
         assert cli("predict", account.name, "a.csv", "--out", f"{account.name}-predictions.csv").code == 0

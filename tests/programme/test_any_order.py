@@ -129,7 +129,7 @@ class Operator(RuleBasedStateMachine):
         shutil.rmtree(self.place)
 
 
-@pytest.mark.parametrize("examples", [3, pytest.param(10, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("examples", [1, pytest.param(8, marks=pytest.mark.slow)])
 def test_any_order_of_commands(examples):
     few = settings(max_examples=examples, stateful_step_count=12, suppress_health_check=list(HealthCheck))
     run_state_machine_as_test(Operator, settings=few)

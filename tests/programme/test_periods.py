@@ -112,6 +112,7 @@ def test_classes_that_only_latecomers_hold_are_learnt(tmp_path):
     assert (recall[0] < 0.5, recall[1] > 0.9, second.accuracy > 0.9, second.suspended) == (True, True, True, ())
 
 
+@pytest.mark.slow
 def test_extend_inherits_the_settings_and_keeps_the_cost_of_a_round(cli):
     assert cli("run", "--out", "run", training__learning_rate=0.03, **SMALL).code == 0
     done = cli("extend", "run", "--budget", 10, "--rounds", 3, "--json", training__batch_size=7)

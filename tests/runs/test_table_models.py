@@ -110,6 +110,7 @@ def test_the_linear_model_is_logistic_regression_and_weights_find_the_rare_class
 
 @pytest.mark.parametrize("regression", [False, True])
 @pytest.mark.draws
+@pytest.mark.slow
 def test_personal_parts_give_the_runs_metrics_and_are_written_again_without_the_data(tmp_path, regression):
     config, out = table(tmp_path, shifted, regression=regression, training__personalise=True), tmp_path / "run"
     result, corpus = run(config), load_corpus(config)

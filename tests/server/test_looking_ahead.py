@@ -73,6 +73,7 @@ def test_a_schedule_that_fails_costs_no_finished_round(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(("activation", "clients"), [(nn.GELU, 12), (nn.ReLU, 90)], ids=["processes", "threads"])
+@pytest.mark.slow
 def test_real_workers_that_run_ahead_give_the_bytes_of_one_process(tmp_path, activation, clients):
     """On the plain and compiled paths a client's update does not depend on who trains beside it."""
     if activation is nn.ReLU and not kernel.descend:

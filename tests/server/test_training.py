@@ -9,6 +9,7 @@ from support import ScriptedFleet, coordinate, simple_config, simple_terms
 
 
 @pytest.mark.parametrize("rate", [0.02, 0.1, 0.4])
+@pytest.mark.slow
 def test_the_bound_holds_and_is_not_idle_on_a_quadratic(tmp_path, rate):
     """f_n(x) = ‖x − c_n‖² / 2 with the c_n on a unit circle: β = ε = 1, and ∇f(x) = x."""
     levels, rounds, start, rng = np.array([0.1, 0.2, 0.4, 0.8] * 2), 150, np.array([3.0, 0]), np.random.default_rng(0)

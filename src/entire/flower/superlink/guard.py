@@ -11,6 +11,7 @@ import logging
 import math
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -34,7 +35,7 @@ from entire.flower.server.inbox import GUARD_ROUTE, Allowance
 
 _FOR_OTHER_APPS = Allowance(size=2**33, objects=10**4)
 _ENVELOPE_BYTES, _TRIES = 2**16, 5
-_LOOK_SECONDS = 0.02
+_LOOK_SECONDS, _READING_SECONDS = 0.02, 20
 # Passes the request on to Flower's handler, and gives its answer, which may still be changed.
 _Forward: TypeAlias = Callable[[], Awaitable[Any]]
 _log = logging.getLogger("flwr.entire")
@@ -80,6 +81,7 @@ class _Guard:
             "/v1/runtime/push-messages": self._send,
             "/v1/runtime/confirm-message-received": self._withdraw,
             "/v1/fleet/activate-node": self._activate,
+            "/v1/fleet/deactivate-node": self._deactivate,
             "/v1/fleet/get-run": self._get_run,
             "/v1/fleet/pull-messages": self._deliver,
             "/v1/fleet/pull-object": self._download,
@@ -144,6 +146,13 @@ class _Guard:
             return ActivateNodeResponse(node_id=node_id)
         return await forward()
 
+    async def _deactivate(self, asked: Any, forward: _Forward) -> Any:
+        """Flower tells the server that an offline node gave no reply, even if that reply is there to be read."""
+        awaited = (one for one in self._held_by(asked.node_id) if one.kind != f"query.{messages.NOTICE}")
+        unread = {errand.tree.object_id for errand in awaited if errand.reply_id}
+        await _until(lambda: unread.isdisjoint(self._errands), _READING_SECONDS)
+        return await forward()
+
     async def _get_run(self, asked: Any, forward: _Forward) -> Any:
         """The run's counters would tell how many were invited."""
         answer = await forward()
@@ -151,9 +160,8 @@ class _Guard:
         return answer
 
     async def _deliver(self, asked: Any, forward: _Forward) -> Any:
-        end, node_id = time.monotonic() + self._patience, asked.node.node_id
-        while not self._has_mail(node_id) and time.monotonic() < end:
-            await asyncio.sleep(_LOOK_SECONDS)
+        node_id = asked.node.node_id
+        await _until(lambda: self._has_mail(node_id), self._patience)
         if time.time() < self._closed_until:
             return PullMessagesResponse()
         mail = [errand for errand in self._held_by(node_id) if errand.is_lost][:1]
@@ -219,6 +227,13 @@ class _Guard:
 
     def _held_by(self, node_id: int) -> list[_Errand]:
         return [errand for errand in self._errands.values() if errand.node_id == node_id and errand.delivered]
+
+
+async def _until(condition: Callable[[], bool], seconds: float) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            while not condition():
+                await asyncio.sleep(_LOOK_SECONDS)
 
 
 def _flaw(asked: PushMessagesRequest) -> str | None:
