@@ -314,6 +314,7 @@ def test_dated_invitations_are_handed_out_only_at_that_time(run, monkeypatch):
         run.honest.send(answer(invitation))
 
     assert [client for client, _ in run.post.exchange("train.entire", letters(), 30, dated)] == [str(run.honest.id)]
+    time.sleep(max(0, dated - time.time()))  # The other tests share this SuperLink.
 
 
 def test_a_reply_is_read_although_its_node_goes_offline_at_once(run):

@@ -50,6 +50,8 @@ def readings(cells: "pd.Series[str]") -> Readings:
     text, factor, currencies = cells.astype("string[pyarrow]"), np.ones(len(cells)), []
     if text.str.fullmatch(r"-?[0-9]{1,100}(?:\.[0-9]+)?").all():
         return _plain_readings(text)
+    if not text.str.contains("[0-9]").any():  # The patterns below take longer to compile than a small table to read.
+        return Readings({mark: np.full(len(text), np.nan) for mark in ".,"}, [])
     if text.str.contains(r"[^0-9.,eE+-]").any():
         money = text[text.str.contains(_CURRENCY)]
         signs = money.str.replace(f"^.*?({_CURRENCY}).*$", r"\1", regex=True).unique()
