@@ -4,7 +4,7 @@ import json
 from datetime import datetime
 from importlib.util import decode_source
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
@@ -16,8 +16,9 @@ from entire.config.training import LocalSection
 from entire.core.errors import InputError
 from entire.core.plugins import digest_of, sources_of
 from entire.ledger import signatures
-from entire.server.offer import Listing
-from entire.server.privacy.policy import privacy_policy
+
+if TYPE_CHECKING:
+    from entire.server.offer import Listing
 
 ENROL_ROUTE, LEAVE_ROUTE = "/entire/enrol", "/entire/leave"
 BUILT_IN_MODELS = ("linear", "mlp", "cnn")
@@ -56,7 +57,9 @@ class Prices(Told):
         return self
 
     @classmethod
-    def of(cls, config: Config, listing: Listing) -> "Prices":
+    def of(cls, config: Config, listing: "Listing") -> "Prices":
+        from entire.server.privacy.policy import privacy_policy  # `entire status` need not wait for the server's code.
+
         market, levels = config.market, listing.items.participation.tolist()
         promised = listing.epsilons if privacy_policy(config).secret_draws else ()  # Removable noise promises nothing.
         return Prices(

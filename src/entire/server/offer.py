@@ -3,7 +3,6 @@
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -24,9 +23,6 @@ from entire.server.method import Method
 from entire.server.privacy.accountant import Past
 from entire.server.privacy.past_periods import privacy_pasts
 from entire.server.privacy.policy import Calibration
-
-if TYPE_CHECKING:
-    pass
 
 _NOTHING = Menu([0], [0])
 
