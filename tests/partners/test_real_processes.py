@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 import entire
+import rogue_server
 from hospitals import patients
 from local_federation import HOST, listening, wait_until
 from local_partners import JOB, free_port
@@ -36,7 +37,7 @@ class Hosts:
             patients(100, seed).to_csv(f"{name}.csv", index=False)
             assert self.cli("invite", "job.toml", name, "--out", "run", "--to", f"{name}.json").code == 0
 
-    def start(self, name, *arguments):
+    def start(self, name, *arguments, program=logged_command):
         arguments = arguments or (
             "join",
             f"{name}.json",
@@ -49,7 +50,7 @@ class Hosts:
             "--yes",
         )
         Path(f"{name}.log").touch()
-        self.running[name] = self.context.Process(target=logged_command, args=(list(arguments), f"{name}.log", None))
+        self.running[name] = self.context.Process(target=program, args=(list(arguments), f"{name}.log", None))
         self.running[name].start()
 
     def ended(self, name):
@@ -137,3 +138,20 @@ def test_waiting_declining_leaving_and_ctrl_c(hosts, cli):
     code, log = hosts.ended("serve")
     assert (code, "the same command goes on" in log, "Traceback" in log) == (130, True, False), log
     assert (listening(hosts.port), hosts.status()["live"]) == (False, False)
+
+
+def test_a_changed_server_gets_nothing_run_nothing_signed_and_no_figure(hosts, cli):
+    wronged = ["function", "plan", "reward"]
+    hosts.invite(["honest", "pickle", *wronged], rounds=2)
+    Path("trap.py").write_bytes(rogue_server.TRAP)
+    hosts.start("serve", *SERVE, program=rogue_server.serve)
+    for name in ("honest", "pickle", *wronged):
+        hosts.start(name)
+    assert hosts.ended("serve")[0] == 0, hosts.ended("serve")[1]
+    assert {one.name: one.delivered for one in entire.statement("run").clients} == {"honest": 2, "pickle": 0}
+    assert [hosts.ended(name)[0] for name in ("honest", "plan", "reward")] == [0, 1, 1]
+    assert not Path("sprung").exists()
+    assert {"/v1/fleet/get-run", "/v1/fleet/get-fab"}.isdisjoint(Path("routes").read_text().split())
+    replies = [line.split(" ", 1) for line in Path("replies").read_text().splitlines()]
+    assert {name for name, text in replies if '"mean"' in text} == {"honest", "pickle"}
+    assert [cli("status", name, "--json").json["contract"] for name in wronged] == [None] * 3
