@@ -115,7 +115,8 @@ def resnet18(data):
     model = timm.create_model("hf_hub:timm/resnet18.a1_in1k", pretrained=True, num_classes=10).eval()
 
     def enlarged(examples, rows):
-        return nn.functional.interpolate(examples.inputs[rows], 96, mode="bilinear"), examples.targets[rows]
+        images, labels = torch.from_numpy(examples.inputs[rows]), torch.from_numpy(examples.targets[rows])
+        return nn.functional.interpolate(images, 96, mode="bilinear"), labels
 
     images, labels = enlarged(corpus.train, slice(-1000, None))
     with torch.no_grad():
@@ -125,7 +126,7 @@ def resnet18(data):
         nn.functional.cross_entropy(model.fc(features), labels).backward()
         optimiser.step()
         optimiser.zero_grad()
-    rng, targets = np.random.default_rng(0), corpus.train.targets[:-1000].numpy()
+    rng, targets = np.random.default_rng(0), corpus.train.targets[:-1000]
     mixes = [np.where((targets - n) % 10 < 3, 10.0, 1.0) for n in range(10)]
     rows = [rng.choice(len(targets), 128, replace=False, p=mix / mix.sum()) for mix in mixes]
     clients = {f"site-{n}": TensorDataset(*enlarged(corpus.train, own)) for n, own in enumerate(rows)}

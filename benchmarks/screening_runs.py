@@ -11,11 +11,10 @@ from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
-import torch
 
 from entire.config.loading import build_config
 from entire.core.randomness import Randomness
-from entire.data.examples import Examples
+from entire.data.rows import Rows
 from entire.ledger.bookkeeper import read_books
 from entire.runs.builders import configured
 from entire.runs.lifecycle import start_or_resume
@@ -80,10 +79,10 @@ class _Builder(configured.ConfiguredBuilder):
             dealt = {name: own.subset(np.arange(self.run.examples)) for name, own in dealt.items()}
         if self.run.turned:
             first = next(iter(dealt.values()))
-            inputs = first.inputs.clone()
+            inputs = first.inputs.copy()
             for own in list(dealt.values())[5::10]:
-                inputs[own.rows] = torch.rot90(inputs[own.rows], 1, (-2, -1))
-            dealt = {name: Examples(inputs, own.targets, own.rows) for name, own in dealt.items()}
+                inputs[own.rows] = np.rot90(inputs[own.rows], 1, (-2, -1))
+            dealt = {name: Rows(inputs, own.targets, own.rows) for name, own in dealt.items()}
         return dealt
 
 

@@ -32,8 +32,8 @@ def peer_times(arguments, model, settings):
         path = Path(folder) / "clients.npz"
         np.savez(
             path,
-            x=[c.inputs[c.rows].numpy() for c in clients],
-            y=[c.targets[c.rows].numpy() for c in clients],
+            x=[c.inputs[c.rows] for c in clients],
+            y=[c.targets[c.rows] for c in clients],
         )
         commands = {
             "FedJAX": [[arguments.fedjax.absolute(), "fedjax_peer.py", way] for way in ("jit", "jit-sync", "pmap")],

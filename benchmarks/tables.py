@@ -21,6 +21,7 @@ from sklearn.metrics import log_loss
 
 from entire.config.loading import build_config, parse_assignment
 from entire.data.corpus import labels_of, load_corpus
+from entire.data.tabular.encoding import Preprocessing
 from entire.runs.builders.configured import ConfiguredBuilder
 from entire.runs.lifecycle import start_or_resume
 
@@ -130,8 +131,9 @@ def run(config):
 def pooled_losses(config):
     """With scikit-learn's default penalty, and with one chosen by cross-validation on the training rows."""
     corpus = load_corpus(config)
+    inputs = Preprocessing.model_validate(corpus.preprocessing).inputs(corpus.train.inputs)
     (x, y), (test_x, test_y) = (
-        (part.inputs.numpy()[part.rows].astype(float), labels_of(part)) for part in (corpus.train, corpus.test)
+        (inputs[part.rows].astype(float), labels_of(part)) for part in (corpus.train, corpus.test)
     )
     if corpus.classes is None:
         models = [linear_model.Ridge(), linear_model.RidgeCV(np.logspace(-4, 4, 17))]

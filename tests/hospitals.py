@@ -5,6 +5,7 @@ import pandas as pd
 
 from entire.config.loading import build_config
 from entire.data.corpus import load_corpus
+from entire.data.tabular.encoding import Preprocessing
 
 SETTINGS = {"file": "sites", "label": "grade", "missing": [-9], "label_threshold": 0}
 
@@ -34,6 +35,11 @@ def write_sites(folder):
     west = sites["west"].iloc[:, ::-1].rename(columns=lambda name: name.upper().replace(" ", "_"))
     west.to_parquet(folder / "sites/west.parquet")
     return sites
+
+
+def model_inputs(corpus):
+    """What a PyTorch model is given for all rows, held out or not."""
+    return Preprocessing.model_validate(corpus.preprocessing).inputs(corpus.train.inputs)
 
 
 def corpus_in(folder, seed=0, **changes):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from entire import EntireError
-from hospitals import corpus_in, patients, write_sites
+from hospitals import corpus_in, model_inputs, patients, write_sites
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 ROWS = 120
@@ -65,7 +65,7 @@ def test_one_clients_text_makes_anothers_few_numbers_categories(tmp_path):
 def test_gaps_among_numbers_get_the_mean_however_many_they_are(tmp_path, mark, changes):
     corpus = with_columns(tmp_path, {"x": [mark, "2.5", mark, mark, "2.5"]}, **changes)
     assert feature(corpus)["mean"] == 2.5
-    assert not corpus.train.inputs[:, 1].any()
+    assert not model_inputs(corpus)[:, 1].any()
 
 
 def test_a_text_among_numbers_is_refused_and_a_gap_on_request(tmp_path):

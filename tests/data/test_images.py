@@ -64,7 +64,7 @@ def test_a_data_set_is_downloaded_once(tmp_path, mirror):
     for _ in range(2):
         corpus = load_images("mnist", None)
     assert len(asked) == 4
-    assert corpus.train.inputs[:, 0].numpy() == pytest.approx((PIXELS - 33.3) / 78.6, abs=1e-5)
+    assert corpus.train.inputs[:, 0] == pytest.approx((PIXELS - 33.3) / 78.6, abs=1e-5)
     assert corpus.test.targets[:11].tolist() == [*range(10), 0]
 
 
@@ -123,7 +123,9 @@ def test_reading_ahead_gives_the_same_pixels_and_downloads_nothing(tmp_path, mir
         plain = load_images("mnist", None).train.inputs
     with images.reading_ahead(config):
         assert images._ahead
-        assert load_images("mnist", None).train.inputs.equal(plain)
+        assert np.array_equal(load_images("mnist", None).train.inputs, plain)
         assert not images._ahead
     # The digests of stored runs were made with PyTorch's arithmetic.
-    assert plain[:, 0].equal((torch.tensor(PIXELS).float() - torch.tensor([33.3])) / torch.tensor([78.6]))
+    assert torch.from_numpy(plain[:, 0]).equal(
+        (torch.tensor(PIXELS).float() - torch.tensor([33.3])) / torch.tensor([78.6])
+    )

@@ -7,7 +7,6 @@ from contextlib import chdir
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 
 from entire import EntireError
 from entire.config.data import DataSection
@@ -19,7 +18,7 @@ from entire.data.tabular.encoding_agreement import agree
 from entire.data.tabular.summary import read_summary
 from entire.studies.grid import make_grid
 from fixtures.make import Interruption, press_ctrl_c
-from hospitals import SETTINGS, corpus_in, patients, write_sites
+from hospitals import SETTINGS, corpus_in, model_inputs, patients, write_sites
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 FILES = {"east": "sites/east.csv", "north": "sites/north.csv", "west": "sites/west.parquet"}
@@ -33,7 +32,7 @@ def sites(tmp_path):
 
 
 def tensors(examples):
-    return examples.inputs[examples.rows].tolist(), examples.targets[examples.rows].tolist()
+    return examples.inputs[examples.rows].tobytes(), examples.targets[examples.rows].tolist()
 
 
 @pytest.mark.parametrize("file", ["sites", "sites/*", list(FILES.values())[::-1], ["sites/*.csv", FILES["west"]]])
@@ -46,12 +45,12 @@ def test_files_give_what_their_merged_rows_would(tmp_path, sites, file):
     many = corpus_in(tmp_path, file=file, categorical=["pain"])
     assert (many.owners.tolist(), many.test_owners.tolist()) == (one.owners.tolist(), one.test_owners.tolist())
     assert many.test_owners.tolist() == merged["site"][many.test.rows].tolist()
-    torch.testing.assert_close(many.train.inputs, one.train.inputs)
+    np.testing.assert_allclose(model_inputs(many), model_inputs(one), atol=1e-5)
     assert many.train.targets.tolist() == (merged["grade"] > 0).tolist()
     chol, pain = many.preprocessing["features"][2:4]
     known = merged["chol"][many.train.rows].loc[lambda cells: cells != -9]
     assert (chol["mean"], chol["deviation"]) == pytest.approx((known.mean(), known.std(ddof=0)))
-    assert not many.train.inputs[merged["chol"].to_numpy() == -9, 2].any()
+    assert not model_inputs(many)[merged["chol"].to_numpy() == -9, 2].any()
     assert (pain["categories"], many.warnings) == (["1", "2", "3", "4"], [])
     for data in ({"file": file}, {"file": "merged.csv", "client": "site"}):
         assert named_clients(build_config({"data": data}, tmp_path)) == list(FILES)

@@ -14,7 +14,7 @@ import entire.flower
 from entire import EntireError
 from entire.config.data import DataSection
 from entire.data.tabular.client_table import summarise_file
-from hospitals import SETTINGS, corpus_in, patients
+from hospitals import SETTINGS, corpus_in, model_inputs, patients
 
 TEXT, NUMBER = "Zqxmarker", 7351.2941
 MARKS = (TEXT.encode(), TEXT.lower().encode(), b"7351.29", b"7,351", b"735129")
@@ -172,7 +172,7 @@ def test_rare_values_share_one_category(tmp_path):
     frame.to_csv(tmp_path / "t.csv", index=False)
     corpus = corpus_in(tmp_path, file="t.csv")
     assert corpus.preprocessing["features"][-1]["categories"] == ["a", "b", "(other)"]
-    assert corpus.train.inputs[:, -1].tolist() == [1] * 40 + [0] * 160
+    assert model_inputs(corpus)[:, -1].tolist() == [1] * 40 + [0] * 160
 
 
 @pytest.mark.parametrize("visits", [[1], [2], [4], [1, 1, 2, 1, 3, 1, 1, 2, 1, 9]], ids=str)

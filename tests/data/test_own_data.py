@@ -3,10 +3,10 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 
 from entire.config.loading import build_config
 from entire.data.corpus import load_corpus
+from hospitals import model_inputs
 
 SMALL = {"training__rounds": 40, "market__costs": [1], "training__workers": 1}
 
@@ -47,7 +47,7 @@ def test_every_format_gives_the_same_examples(tmp_path, frame):
     clean = corpus(tmp_path)
     for name in ("continental.csv", "data.parquet", "data.xlsx"):
         other = corpus(tmp_path, name)
-        assert torch.equal(other.train.inputs, clean.train.inputs)
+        assert np.array_equal(model_inputs(other), model_inputs(clean))
         assert (other.preprocessing, other.owners.tolist()) == (clean.preprocessing, clean.owners.tolist())
 
 
@@ -77,7 +77,7 @@ def test_an_empty_cell_gets_the_mean_unless_she_asks_to_refuse_it(cli, tmp_path,
     frame.to_csv("data.csv", index=False)
     done = cli("run", "--out", "run", data__file="data.csv", data__label="grade", data__fill_missing="false")
     assert (done.code, "row 6, column 'size'" in done.err, (tmp_path / "run").exists()) == (2, True, False)
-    assert corpus(tmp_path).train.inputs[4, 0] == 0
+    assert model_inputs(corpus(tmp_path))[4, 0] == 0
 
 
 @pytest.mark.slow
@@ -125,16 +125,16 @@ def test_a_slip_of_spelling_makes_no_further_value(tmp_path, frame):
     frame.to_csv(tmp_path / "data.csv", index=False)
     slipped = corpus(tmp_path, test_share=0)
     assert (slipped.preprocessing, slipped.warnings) == (clean.preprocessing, [])
-    assert torch.equal(slipped.train.inputs, clean.train.inputs)
-    assert torch.equal(slipped.train.targets, clean.train.targets)
+    assert np.array_equal(model_inputs(slipped), model_inputs(clean))
+    assert np.array_equal(slipped.train.targets, clean.train.targets)
 
 
 def test_na_counts_as_an_empty_cell_however_common(tmp_path, frame):
     gaps = frame.assign(size=frame["size"].where(frame.index % 3 == 0))
     gaps.to_csv(tmp_path / "data.csv", index=False)
     gaps.to_csv(tmp_path / "r.csv", index=False, na_rep="NA")
-    filled = [corpus(tmp_path, name).train.inputs for name in ("data.csv", "r.csv")]
-    assert torch.equal(*filled)
+    filled = [model_inputs(corpus(tmp_path, name)) for name in ("data.csv", "r.csv")]
+    assert np.array_equal(*filled)
 
 
 def test_a_label_that_means_unknown_is_no_class(tmp_path, frame):

@@ -10,7 +10,7 @@ import entire
 from entire.config.loading import build_config
 from entire.runs.builders.configured import ConfiguredBuilder
 from entire.runs.lifecycle import start_or_resume
-from hospitals import corpus_in
+from hospitals import corpus_in, model_inputs
 
 DIAGNOSES = {"345.1": -1.5, "345.10": 1.5, "250.0": 0, "401.9": 0}
 POSTCODES = {"06520": 1.5, "02139": -1.5, "94305": -1.5, "60637": 1.5}
@@ -89,7 +89,7 @@ def test_codes_are_categories_also_where_a_spreadsheet_has_dropped_their_zeros(t
     assert categories(clean)["diagnosis"] == ["250", "345.1", "345.10", "401.9"]
     assert categories(clean)["postcode"] == ["02139", "06520", "60637", "94305"]
     write(tmp_path, a=lambda rows: rows.astype({"postcode": int}), b=lambda rows: rows.astype({"postcode": float}))
-    assert (corpus_in(tmp_path, **DATA).train.inputs == clean.train.inputs).all()
+    assert (model_inputs(corpus_in(tmp_path, **DATA)) == model_inputs(clean)).all()
 
 
 def test_what_one_table_keeps_apart_stays_apart(tmp_path):
@@ -109,7 +109,7 @@ def test_a_few_cells_do_not_move_a_columns_scale(tmp_path, slip, cells):
     corpus = corpus_in(tmp_path, **DATA)
     lab = corpus.preprocessing["features"][0]
     assert (lab["mean"], lab["deviation"]) == pytest.approx((10, 2), abs=0.15)
-    assert corpus.train.inputs[:, 0].abs().max() < 5
+    assert abs(model_inputs(corpus)[:, 0]).max() < 5
 
 
 def test_a_long_tail_and_a_rare_flag_are_no_slips(tmp_path):
@@ -120,7 +120,9 @@ def test_a_long_tail_and_a_rare_flag_are_no_slips(tmp_path):
     write(tmp_path, **dict.fromkeys("abcd", skewed))
     corpus = corpus_in(tmp_path, **DATA, test_share=0)
     written = pd.concat(pd.read_csv(file) for file in sorted((tmp_path / "sites").iterdir()))[["income", "gain"]]
-    np.testing.assert_allclose(corpus.train.inputs[:, -2:], (written - written.mean()) / written.std(ddof=0), atol=1e-4)
+    np.testing.assert_allclose(
+        model_inputs(corpus)[:, -2:], (written - written.mean()) / written.std(ddof=0), atol=1e-4
+    )
 
 
 def test_an_extreme_label_leaves_its_row_out(tmp_path):

@@ -20,6 +20,7 @@ from entire.reporting.accounts import result_document
 from entire.runs.builders.configured import ConfiguredBuilder
 from entire.runs.lifecycle import start_or_resume
 from entire.simulation.fleet import SimulatedFleet
+from hospitals import model_inputs
 from support import blobs, posted, train
 
 pytestmark = pytest.mark.filterwarnings("ignore:With training.rounds")
@@ -45,16 +46,20 @@ def run(config, name="run", **keywords):
     return start_or_resume(ConfiguredBuilder(config), config.folder / name, **{"report": False} | keywords)
 
 
-def rows_of(examples):
-    return examples.inputs.numpy()[examples.rows], labels_of(examples)
+def rows_of(corpus, part):
+    return model_inputs(corpus)[part.rows], labels_of(part)
 
 
 def pooled_loss(config):
     corpus = load_corpus(config)
-    inputs, labels = rows_of(corpus.test)
+    inputs, labels = rows_of(corpus, corpus.test)
     if corpus.classes is None:
-        return metrics.mean_squared_error(labels, linear_model.Ridge().fit(*rows_of(corpus.train)).predict(inputs))
-    return metrics.log_loss(labels, linear_model.LogisticRegression().fit(*rows_of(corpus.train)).predict_proba(inputs))
+        return metrics.mean_squared_error(
+            labels, linear_model.Ridge().fit(*rows_of(corpus, corpus.train)).predict(inputs)
+        )
+    return metrics.log_loss(
+        labels, linear_model.LogisticRegression().fit(*rows_of(corpus, corpus.train)).predict_proba(inputs)
+    )
 
 
 def saved_outputs(folder, inputs):
@@ -102,8 +107,8 @@ def test_the_linear_model_is_logistic_regression_and_weights_find_the_rare_class
 
     weighted = run(table(tmp_path, rare, rows=1500, model__name="linear", data__class_weights="balanced"), "weighted")
     corpus = load_corpus(plain)
-    inputs, labels = rows_of(corpus.test)
-    theirs = linear_model.LogisticRegression(class_weight="balanced").fit(*rows_of(corpus.train))
+    inputs, labels = rows_of(corpus, corpus.test)
+    theirs = linear_model.LogisticRegression(class_weight="balanced").fit(*rows_of(corpus, corpus.train))
     assert weighted.metrics["loss"] == pytest.approx(metrics.log_loss(labels, theirs.predict_proba(inputs)), rel=0.03)
     assert weighted.metrics["balanced_accuracy"] > result.metrics["balanced_accuracy"] + 0.1
 
@@ -114,7 +119,7 @@ def test_the_linear_model_is_logistic_regression_and_weights_find_the_rare_class
 def test_personal_parts_give_the_runs_metrics_and_are_written_again_without_the_data(tmp_path, regression):
     config, out = table(tmp_path, shifted, regression=regression, training__personalise=True), tmp_path / "run"
     result, corpus = run(config), load_corpus(config)
-    parts, (inputs, labels) = safetensors.numpy.load_file(out / "personal.safetensors"), rows_of(corpus.test)
+    parts, (inputs, labels) = safetensors.numpy.load_file(out / "personal.safetensors"), rows_of(corpus, corpus.test)
     own_parts = np.array([parts[owner].reshape(1 + inputs.shape[1], -1) for owner in corpus.test_owners])
     shared = saved_outputs(out, inputs)
     outputs = shared + own_parts[:, 0] + np.einsum("ri,rio->ro", inputs, own_parts[:, 1:])
@@ -132,7 +137,7 @@ def test_personal_parts_give_the_runs_metrics_and_are_written_again_without_the_
     for own in json.loads(json.dumps(result_document(result)["by_client"])):
         mean = scores[corpus.test_owners == own["client"]].mean()
         assert own["shared"]["value"] == pytest.approx(mean**0.5 if regression else mean, rel=1e-4)
-        inputs_of, labels_at = (part[corpus.owners == own["client"]] for part in rows_of(corpus.train))
+        inputs_of, labels_at = (part[corpus.owners == own["client"]] for part in rows_of(corpus, corpus.train))
         theirs = (linear_model.Ridge if regression else linear_model.LogisticRegression)().fit(inputs_of, labels_at)
         held = (inputs[corpus.test_owners == own["client"]], labels[corpus.test_owners == own["client"]])
         assert own["alone_metrics"]["r2" if regression else "accuracy"] > theirs.score(*held) - 0.08

@@ -13,6 +13,7 @@ from entire.contracts.menu_file import read_menu
 from entire.data.corpus import load_corpus
 from entire.tables.options import TableOptions
 from entire.tables.reader import read_table
+from hospitals import model_inputs
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -117,10 +118,10 @@ def test_a_huge_feature_or_label_is_named(tmp_path, suffix, column, task):
 def test_large_features_are_read_and_a_far_test_cell_counts_as_a_gap(tmp_path):
     frame = pd.DataFrame({"x": np.arange(20.0) * 1e30, "y": np.arange(20) % 2})
     frame.to_csv(tmp_path / "stars.csv", index=False)
-    assert corpus(tmp_path / "stars.csv").train.inputs.abs().max() < 3
+    assert abs(model_inputs(corpus(tmp_path / "stars.csv"))).max() < 3
     frame.loc[3, "x"] = 1e90
     frame.to_csv(tmp_path / "test.csv", index=False)
-    assert corpus(tmp_path / "stars.csv", test_file="test.csv").test[3][0] == 0
+    assert np.isnan(corpus(tmp_path / "stars.csv", test_file="test.csv").test.inputs[20 + 3, 0])
 
 
 @pytest.mark.parametrize("name", ["x", "y", "x_test", "y_test"])

@@ -119,7 +119,7 @@ def _go(
 ) -> None:
     """Start a run with `config`, or else go on with one."""
     with loading_modules():
-        from entire.data.examples import Corpus
+        from entire.data.rows import Corpus
         from entire.runs.builders.columns import data_report
         from entire.runs.builders.configured import ConfiguredBuilder
         from entire.runs.lifecycle import start_or_resume

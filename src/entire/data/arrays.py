@@ -7,14 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from entire.config.data import DataSection
 from entire.config.schema import Config
 from entire.core.arrays import Array
 from entire.core.errors import InputError
-from entire.data.examples import Corpus, Examples
 from entire.data.files import files_are_clients, held_out_files, training_files
+from entire.data.rows import Corpus, Rows
 from entire.data.splitting import digests, digits, drawn_share, row_keys
 from entire.data.tabular.encoding import LARGEST_INPUT
 from entire.tables.options import check_file
@@ -78,7 +77,7 @@ def load_arrays(config: Config, known: Mapping[str, Any] | None = None) -> Corpu
 
     if not tested.any():
         tested = drawn_share(keys, data.test_share, config.seed, "test split", owners)
-    whole = Examples(torch.from_numpy(inputs), torch.from_numpy(targets))
+    whole = Rows(inputs, targets)
     return Corpus(
         train=whole.subset(np.flatnonzero(~tested)),
         test=whole.where(tested),

@@ -7,21 +7,20 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from entire.config.schema import MAX_SIMULATED_CLIENTS, TRAITS, Config
 from entire.config.section import Applies
 from entire.core.arrays import Array
 from entire.core.errors import InputError
 from entire.core.randomness import Randomness
-from entire.data.examples import Corpus, Examples
 from entire.data.files import held_out_files, passed_over, training_files
 from entire.data.images import CLASSES, SOURCES, images_folder, read_images
 from entire.data.partitions import held_out, partition, rows_by_owner
+from entire.data.rows import Corpus, Rows
 
 
 def load_images(name: str, folder: Path | None) -> Corpus:
-    train, test = (Examples(torch.from_numpy(x), torch.from_numpy(y)) for x, y in read_images(name, folder))
+    train, test = (Rows(*split) for split in read_images(name, folder))
     source = SOURCES[name]
     return Corpus(train, test, CLASSES, {"pixels": {"mean": source.mean, "deviation": source.deviation}})
 
@@ -115,7 +114,7 @@ def _own_corpus(config: Config, encoding: Mapping[str, Any] | None, members: Col
     return replace(corpus, warnings=warnings)
 
 
-def deal(config: Config, corpus: Corpus, first_clients: int | None = None) -> dict[str, Examples]:
+def deal(config: Config, corpus: Corpus, first_clients: int | None = None) -> dict[str, Rows]:
     """Each client's examples, in the order of the names. Numbered clients keep the first period's width."""
     if corpus.owners is not None:
         names, rows = rows_by_owner(corpus.owners)
@@ -132,5 +131,5 @@ def deal(config: Config, corpus: Corpus, first_clients: int | None = None) -> di
     return {name: corpus.train.subset(own) for name, own in zip(names, rows, strict=True)}
 
 
-def labels_of(examples: Examples) -> Array:
-    return examples.targets.numpy()[examples.rows].ravel()
+def labels_of(rows: Rows) -> Array:
+    return np.asarray(rows.targets[rows.rows].ravel())

@@ -1,13 +1,13 @@
 """The digest by which a run knows its examples again."""
 
 import hashlib
+import sys
 from collections.abc import Mapping, Set
 from numbers import Number
 from pathlib import PurePath
 from typing import Any
 
 import numpy as np
-from torch import Tensor, uint8
 
 _DEEPEST = 12
 
@@ -26,8 +26,8 @@ class DataDigest:
 
     def add(self, item: Any, mapping: Any) -> bool:
         """The first part looks into a `mapping` alone. Says whether all of the item could be seen."""
-        if isinstance(item, Tensor):
-            self._plain.update(_bytes_of(item))
+        if (content := tensor_bytes(item)) is not None:
+            self._plain.update(content)
             return True
         if isinstance(item, mapping | list | tuple):
             seen = [self.add(part, mapping) for part in (item.items() if isinstance(item, mapping) else item)]
@@ -41,8 +41,8 @@ class DataDigest:
 
     def add_inside(self, item: Any, within: tuple[int, ...] = ()) -> bool:
         """Objects are taken apart as for `copy` and `pickle`, whose bytes would differ between processes."""
-        if isinstance(item, Tensor):
-            self._inside.update(_bytes_of(item))
+        if (content := tensor_bytes(item)) is not None:
+            self._inside.update(content)
         elif isinstance(item, Number | str | bytes | None):
             self._inside.update(f"{item!a}\0".encode())
         elif _is_array(item) and (array := np.asarray(item)).dtype != object:
@@ -60,8 +60,11 @@ class DataDigest:
         return True
 
 
-def _bytes_of(tensor: Tensor) -> memoryview:
-    return tensor.detach().to_dense().cpu().contiguous().reshape(-1).view(uint8).numpy().data
+def tensor_bytes(item: Any) -> memoryview | None:
+    """None if it is no tensor, as nothing is until PyTorch is loaded."""
+    if (torch := sys.modules.get("torch")) is None or not isinstance(item, torch.Tensor):
+        return None
+    return memoryview(item.detach().to_dense().cpu().contiguous().reshape(-1).view(torch.uint8).numpy())
 
 
 def _is_array(item: object) -> bool:

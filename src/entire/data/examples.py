@@ -4,8 +4,8 @@ import copy
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeAlias
+from dataclasses import dataclass
+from typing import Any, TypeAlias, overload
 
 import numpy as np
 import torch
@@ -17,9 +17,7 @@ from entire.core.errors import EntireError, InputError
 from entire.core.seeding import seeded
 from entire.data.batches import moved, tensors_of
 from entire.data.digests import DataDigest
-
-if TYPE_CHECKING:  # It loads pandas.
-    from entire.data.tabular.column_readings import ColumnReading
+from entire.data.rows import PIECE, Rows
 
 AnyDataset: TypeAlias = Dataset[Any]
 Collate: TypeAlias = Callable[[list[Any]], Any]
@@ -48,6 +46,31 @@ class Examples(Dataset[tuple[Tensor, Tensor]]):
     def where(self, mask: Array) -> "Examples | None":
         return self.subset(np.flatnonzero(mask)) if mask.any() else None
 
+    def as_rows(self) -> Rows:
+        return Rows(self.inputs.numpy(), self.targets.numpy(), self.rows)
+
+
+class ExampleMaker:
+    """Turns `Rows` into a PyTorch model's examples. Arrays that several of them share are converted once."""
+
+    def __init__(self, encoding: Mapping[str, Any] | None) -> None:
+        self._encoding, self._made = encoding or {}, dict[int, tuple[Array, Tensor, Tensor]]()
+
+    @overload
+    def __call__(self, rows: Rows) -> Examples: ...
+    @overload
+    def __call__(self, rows: None) -> None: ...
+    def __call__(self, rows: Rows | None) -> Examples | None:
+        if rows is None:
+            return None
+        if id(inputs := rows.inputs) not in self._made:
+            if "features" in self._encoding:
+                from entire.data.tabular.encoding import Preprocessing  # It loads pandas.
+
+                inputs = Preprocessing.model_validate(self._encoding).inputs(inputs)
+            self._made[id(rows.inputs)] = rows.inputs, torch.from_numpy(inputs), torch.from_numpy(rows.targets)
+        return Examples(*self._made[id(rows.inputs)][1:], rows.rows)
+
 
 @dataclass(frozen=True, eq=False)
 class Collated(Dataset[Any]):
@@ -62,28 +85,6 @@ class Collated(Dataset[Any]):
 
     def __getitem__(self, index: int) -> Any:
         return self.examples[index]
-
-
-@dataclass(frozen=True)
-class Corpus:
-    """A data set before it is dealt out. `classes` is None for regression.
-
-    `owners` names the client of each row of `train`, and `test_owners` of each row of `test`, where the data says it.
-    A test row may have the owner "", which is no client. `keys` has a word for each row of `train`, which decides
-    whether it is set aside. `columns` tells how a table was read.
-    """
-
-    train: Examples
-    test: Examples | None
-    classes: int | None
-    preprocessing: dict[str, Any]
-    owners: Array | None = None
-    test_owners: Array | None = None
-    keys: Array | None = None
-    columns: "Sequence[ColumnReading]" = ()
-    label_deviation: float = 1
-    reference: Examples | None = None
-    warnings: list[str] = field(default_factory=list)
 
 
 def size(dataset: AnyDataset) -> int:
@@ -252,5 +253,5 @@ def pieces_of(dataset: AnyDataset) -> Iterator[Any]:
     """Its examples in order: one at a time, or many at once if they are rows of tensors."""
     count = size(dataset)
     if isinstance(dataset, Examples):
-        return (batch(dataset, np.arange(start, min(start + 256, count)), _CPU) for start in range(0, count, 256))
+        return (batch(dataset, np.arange(start, min(start + PIECE, count)), _CPU) for start in range(0, count, PIECE))
     return (dataset[index] for index in range(count))

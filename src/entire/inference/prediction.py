@@ -76,7 +76,7 @@ def predictions(trained: TrainedModel, rows: Rows, client: str | None, options: 
         encoding = Preprocessing.model_validate(notes)
         gaps_expected = config.data.fills or any(feature.missing for feature in encoding.features)
         encoded = encode_table(table, encoding, gaps_expected=gaps_expected)
-        inputs, told = encoded.inputs, encoded.warnings
+        inputs, told = encoding.inputs(encoded.inputs), encoded.warnings
     else:
         table, told = None, []
         inputs = encode_array(_array(rows), notes, keep_integers=trained.encoding is None or ":" in config.model.name)

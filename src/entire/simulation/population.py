@@ -12,8 +12,8 @@ from entire.core.arrays import Array
 from entire.core.errors import InputError, suggestion
 from entire.core.randomness import Randomness
 from entire.data.corpus import generator, labels_of
-from entire.data.examples import Examples
 from entire.data.partitions import is_dealt
+from entire.data.rows import Rows
 from entire.ledger.books import Books
 from entire.ledger.past_periods import settings_of
 from entire.simulation.cheats import cast_cheats
@@ -39,7 +39,7 @@ def earlier_rosters(books: Books | None, config: Config) -> list[Roster]:
     return rosters
 
 
-def true_costs(config: Config, datasets: Mapping[str, Examples], earlier: Sequence[Roster] = ()) -> Array:
+def true_costs(config: Config, datasets: Mapping[str, Rows], earlier: Sequence[Roster] = ()) -> Array:
     """For the whole period."""
     if (given := config.population.costs) is not None:
         return per_client("population.costs", given, list(datasets), earlier) * config.cost_unit

@@ -7,12 +7,10 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from entire.config.schema import Config
 from entire.core.errors import InputError, suggestion
 from entire.core.plugins import load_plugin
 from entire.core.randomness import Randomness
 from entire.core.seeding import seeded
-from entire.data.examples import Corpus
 
 
 @dataclass(frozen=True)
@@ -61,11 +59,6 @@ def cnn(spec: ModelSpec) -> nn.Module:
 
 
 MODELS = {"linear": linear, "mlp": mlp, "cnn": cnn}
-
-
-def build_model(config: Config, corpus: Corpus) -> nn.Module:
-    spec = ModelSpec(tuple(corpus.train.inputs.shape[1:]), corpus.classes or 1)
-    return model_named(config.model.name, spec, config.seed, config.folder)
 
 
 def model_named(name: str, spec: ModelSpec, seed: int, folder: Path | None) -> nn.Module:

@@ -72,7 +72,7 @@ def replay(
                 "Pass an instance as model=, or give `entire replay` the partner's --home, which has the approved code."
             )
         job = TableJob(heading.table)
-        model, dataset, loss = model or job.model(), dataset or job.examples(path).train, job.loss
+        model, dataset, loss = model or job.model(), dataset or job.tensors(job.examples(path).train), job.loss
     if model is None or dataset is None:
         raise InputError("Give the model and the client's dataset; or, if the run was on tables, table=FILE alone.")
     network = Network(model, device_named(str(device)))

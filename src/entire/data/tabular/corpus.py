@@ -7,15 +7,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 
 from entire.config.schema import Config
 from entire.core.arrays import Array
-from entire.data.examples import Corpus, Examples
 from entire.data.files import files_are_clients, held_out_files, training_files
+from entire.data.rows import Corpus, Rows
 from entire.data.tabular.encoding import Preprocessing, read_preprocessing
 from entire.data.tabular.encoding_agreement import agree
-from entire.data.tabular.rows import FileRows, following
+from entire.data.tabular.file_rows import FileRows, following
 from entire.data.tabular.spelling import value_key
 from entire.data.tabular.summarising import summarise
 from entire.data.tabular.summary import TableSummary
@@ -60,11 +59,11 @@ def load_tables(
     summaries = {} if config.privacy else dict(_summaries(files, clients, used))
     agreement = agree(summaries, data, given)
     encoding, parts = agreement.encoding, [*files.values(), *tests.values()]
-    encoding.check_size(sum(len(rows.keys) for rows in parts))
+    encoding.check_cells(sum(len(rows.keys) for rows in parts))
     encoded = [rows.encoded(encoding, clients[name].values()) for name, rows in files.items()]
     encoded += [rows.encoded(encoding, [np.arange(len(rows.keys))]) for rows in tests.values()]
     inputs = encoded[0].inputs if len(encoded) == 1 else np.concatenate([each.inputs for each in encoded])
-    whole = Examples(torch.from_numpy(inputs), torch.from_numpy(np.concatenate([each.targets for each in encoded])))
+    whole = Rows(inputs, np.concatenate([each.targets for each in encoded]))
     keys, usable = np.concatenate([rows.keys for rows in parts]), np.concatenate([each.usable for each in encoded])
     masks = [rows.tested for rows in files.values()] + [np.ones(len(rows.keys), dtype=bool) for rows in tests.values()]
     tested, trained = np.concatenate(masks) & usable, ~np.concatenate(masks) & usable

@@ -17,6 +17,7 @@ from entire.tables.table import Table
 OTHER = "(other)"
 MAX_CATEGORIES = 1000
 MAX_INPUTS, MAX_INPUT_VALUES = 10_000, 250_000_000  # Of a row, and of all rows together.
+MAX_FEATURE_CELLS = 125_000_000
 LARGEST_INPUT = 1e18  # Its square still fits single precision.
 _FAR_DEVIATIONS = 100
 
@@ -101,7 +102,20 @@ class Preprocessing(BaseModel):
     def width(self) -> int:
         return sum(feature.width for feature in self.features)
 
+    @property
+    def outputs(self) -> int:
+        """Of a model: one for each class, or else one."""
+        return self.label.width
+
+    def check_cells(self, rows: int) -> None:
+        if rows * len(self.features) > MAX_FEATURE_CELLS:
+            raise InputError(
+                f"The tables have {len(self.features):,} features in {rows:,} rows, which is over the limit of "
+                f"{MAX_FEATURE_CELLS:,} cells. List columns in data.ignore, or use fewer rows."
+            )
+
     def check_size(self, rows: int) -> None:
+        """Of the `inputs`."""
         if self.width > MAX_INPUTS or rows * self.width > MAX_INPUT_VALUES:
             widest = max(self.features, key=lambda feature: feature.width)
             raise InputError(
@@ -110,16 +124,23 @@ class Preprocessing(BaseModel):
                 "columns in data.ignore, raise data.min_count, or use fewer rows."
             )
 
-    def inputs(self, rows: int, columns: Iterable[Array]) -> Array:
-        """From each feature's numbers or places, with one input for each category."""
-        self.check_size(rows)
-        inputs, start = np.zeros((rows, self.width), np.float32), 0
-        for feature, column in zip(self.features, columns, strict=True):
+    def columns(self, rows: int, read: Iterable[Array]) -> Array:
+        """A column for each feature, from the numbers or places that were `read` for it."""
+        self.check_cells(rows)
+        columns = np.empty((rows, len(self.features)))
+        for place, (feature, own) in enumerate(zip(self.features, read, strict=True)):
+            columns[:, place] = feature.bounded(own) if feature.categories is None else feature.or_other(own)
+        return columns
+
+    def inputs(self, columns: Array) -> Array:
+        """For a PyTorch model: each number standardised, and one input for each category."""
+        self.check_size(len(columns))
+        inputs, start = np.zeros((len(columns), self.width), np.float32), 0
+        for feature, column in zip(self.features, columns.T, strict=True):
             if feature.categories is None:
-                inputs[:, start] = feature.standardised(feature.bounded(column))[:, 0]
+                inputs[:, start] = feature.standardised(column)[:, 0]
             else:
-                places = feature.or_other(column)
-                inputs[places >= 0, start + places[places >= 0]] = 1
+                inputs[column >= 0, start + column[column >= 0].astype(int)] = 1
             start += feature.width
         return inputs
 

@@ -54,7 +54,6 @@ def agree(summaries: Mapping[str, TableSummary], data: DataSection, given: Prepr
             )
         given = Preprocessing(features=used, label=_label(label, data))
     encoding = with_codes(given, data)
-    encoding.check_size(1)
     refuse_wrong_columns(features, label, encoding, data)
     client = header_key(data.client or "")
     readings = column_readings(encoding, [*features, label], [name for name in ignored if header_key(name) != client])

@@ -15,7 +15,7 @@ from entire.tables.table import Table
 
 @dataclass(frozen=True)
 class NewRows:
-    """A model's inputs, and what their owner should know about them."""
+    """A column for each feature, as in `Rows`, and what their owner should know about them."""
 
     inputs: Array
     warnings: list[str]
@@ -46,7 +46,7 @@ def encode_table(table: Table, encoding: Preprocessing, *, gaps_expected: bool) 
             warnings.append(table.fault(cells.column, good, complaint))
         return numbers
 
-    inputs = encoding.inputs(len(table), map(column_of, encoding.features))
+    inputs = encoding.columns(len(table), map(column_of, encoding.features))
     return NewRows(inputs, [warning for warning in warnings if warning])
 
 

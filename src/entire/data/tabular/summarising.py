@@ -18,8 +18,8 @@ from entire.data.tabular.cells import GAPS, Cells
 from entire.data.tabular.column_kinds import kind_of
 from entire.data.tabular.encoding import MAX_CATEGORIES
 from entire.data.tabular.extremes import likely_codes, without_slips
+from entire.data.tabular.file_rows import CORRECT_IT, LABEL_REMEDY, FileRows
 from entire.data.tabular.identifiers import FEW_VALUES, are_ids, are_names, are_people
-from entire.data.tabular.rows import CORRECT_IT, LABEL_REMEDY, FileRows
 from entire.data.tabular.spelling import common_values, value_key
 from entire.data.tabular.summary import MAX_TEXT, ColumnSummary, Kind, Moments, TableSummary
 from entire.tables.options import header_key

@@ -27,7 +27,10 @@ def audit(file: Path, table: Path, home: Path | None) -> Finding:
         if approval.proposal.plan.table.model != task.model:
             raise InputError(f"The partner of {home} has not approved the model that {file} names.")
         job = TableJob(task, approval.settings, NodeSettings.of(approval.settings).min_count)
-        model, dataset = job.model(Home(home).code_folder(approval.proposal.plan)), job.examples(table).train
+        model, dataset = (
+            job.model(Home(home).code_folder(approval.proposal.plan)),
+            job.tensors(job.examples(table).train),
+        )
     found = replay(file, model, dataset, table=table)
     about = heading.model_dump(include={"programme", "client", "period"})
     return Finding(**about, work=work.checksum, match=found.match, reason=found.reason)

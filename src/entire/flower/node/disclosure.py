@@ -10,6 +10,7 @@ from typing import Any
 
 from entire.core.errors import InputError
 from entire.core.text import Sheet, counted, listed, number
+from entire.data.tabular.client_table import ClientTable
 from entire.data.tabular.encoding import OTHER, Preprocessing
 from entire.data.tabular.encoding_agreement import agree
 from entire.data.tabular.identifiers import FEW_VALUES, are_people
@@ -20,7 +21,6 @@ from entire.flower.node.settings import NodeSettings
 from entire.flower.plan import Plan, Proposal
 from entire.reporting.offer_page import duration
 from entire.tables.options import header_key
-from entire.torch.table_job import TableJob
 
 _KINDS = {"names": "names: no value", "ids": "ids: no value", "date": "dates: no value", "empty": "next to no values"}
 
@@ -114,7 +114,7 @@ def disclose(proposal: Proposal, settings: Mapping[str, Any], min_price: float |
     """It raises if the table does not fit the plan."""
     plan, own, path = proposal.plan, NodeSettings.of(settings, has_table=True), Path(settings["data"])
     known = proposal.encoding or plan.table.encoding
-    job = TableJob(plan.table.model_copy(update={"encoding": known}), settings, own.min_count)
+    job = ClientTable(plan.table.model_copy(update={"encoding": known}), settings, own.min_count)
     try:
         summary = job.summary(path)
         warnings = job.examples(path).notes if known else []

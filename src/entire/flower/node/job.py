@@ -14,8 +14,9 @@ from torch import nn
 from entire.config.resolved import TableTask
 from entire.core.errors import InputError
 from entire.core.files import given_path
-from entire.data.commitments import marks, marks_file, signed_part
+from entire.data.commitments import signed_part
 from entire.data.examples import AnyDataset, Collate, prepared, size
+from entire.data.row_digests import marks, marks_file
 from entire.flower.node.settings import NodeConfig, NodeSettings
 from entire.torch.losses import Loss
 from entire.torch.network import Network, device_named
@@ -68,13 +69,13 @@ class NodeJob:
     @cached_property
     def dataset(self) -> AnyDataset:
         if self.app.data is None:
-            return prepared("This node's data", self._examples.train)
+            return prepared("This node's data", self._table_job.tensors(self._examples.train))
         return prepared("This node's data", self.app.data(self.config), self.app.collate)
 
     @property
     def held_out(self) -> AnyDataset | None:
         if self.app.data is None:
-            return self._examples.held_out
+            return self._table_job.tensors(self._examples.held_out)
         given = self.app.test(self.config) if self.app.test else None
         is_empty = isinstance(given, Sized) and not len(given)
         return None if given is None or is_empty else prepared("This node's test set", given, self.app.collate)
@@ -102,7 +103,7 @@ class NodeJob:
                 suppress(OSError),
                 open(marks_file(self._file, digest), "wb", opener=partial(os.open, mode=0o600)) as file,
             ):
-                file.writelines(marks(self._examples.train))
+                file.writelines(marks(self._table_job.tensors(self._examples.train).as_rows()))
 
     def signed_examples(self, digest: str, count: int) -> AnyDataset:
         """A count below `min_count` would let a server test its guess of a single row."""
@@ -129,7 +130,7 @@ class NodeJob:
             raise InputError("""This node names no table. Start it with --node-config 'data="/path/to/table.csv"'.""")
         return given_path(str(self.config["data"]))
 
-    @property
+    @cached_property
     def _table_job(self) -> "TableJob":
         from entire.torch.table_job import TableJob
 

@@ -173,7 +173,7 @@ class FlowerBuilder(JobBuilder):
         own["test"] = config.data.test_file if own["test"] is None else own["test"]
         for name, given in own.items():
             if isinstance(given, str | os.PathLike):
-                own[name] = table.all_rows(config.locate(os.fspath(given)))
+                own[name] = table.tensors(table.all_rows(config.locate(os.fspath(given))))
         return self._job(config, table.model(config.folder), table.loss, own, task, class_counts)
 
     def _job(

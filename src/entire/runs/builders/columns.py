@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from entire.config.schema import Config
 from entire.core.text import Sheet, counted, listed, percent
 from entire.data.corpus import load_corpus
-from entire.data.examples import Corpus
+from entire.data.rows import Corpus
 
 if TYPE_CHECKING:  # It loads pandas.
     from entire.data.tabular.column_readings import ColumnReading

@@ -14,9 +14,10 @@ from entire.core.arrays import Array
 from entire.core.errors import InputError
 from entire.core.plugins import source_digest
 from entire.data.corpus import deal, load_corpus, set_aside, without
-from entire.data.examples import Corpus, Examples
+from entire.data.examples import ExampleMaker
 from entire.data.files import has_input_files
 from entire.data.partitions import rows_by_owner
+from entire.data.rows import Corpus, Rows
 from entire.ledger.books import Books
 from entire.ledger.past_periods import settings_of
 from entire.ledger.project import find_project
@@ -29,7 +30,7 @@ from entire.runs.period import OnRound
 from entire.simulation.population import Roster, earlier_rosters, true_costs
 from entire.torch.evaluation import Metric
 from entire.torch.losses import squared_error
-from entire.torch.models import build_model
+from entire.torch.models import ModelSpec, model_named
 from entire.torch.network import device_named
 
 _VALIDATION_SHARE = 0.15
@@ -146,16 +147,18 @@ class ConfiguredBuilder(JobBuilder):
         metrics: dict[str, Metric] = {}
         if corpus.classes is None:
             metrics["rmse"] = lambda outputs, labels: corpus.label_deviation * (outputs - labels).square().mean().sqrt()
+        tensors = ExampleMaker(corpus.preprocessing)
+        spec = ModelSpec(tuple(tensors(corpus.train).inputs.shape[1:]), corpus.classes or 1)
         simulation = Simulation(
-            model=build_model(config, corpus),
-            datasets=datasets,
+            model=model_named(config.model.name, spec, config.seed, config.folder),
+            datasets={name: tensors(rows) for name, rows in datasets.items()},
             costs=true_costs(config, datasets, earlier) * config.population.cost_factor,
-            test=corpus.test,
+            test=tensors(corpus.test),
             loss=nn.functional.cross_entropy if corpus.classes else squared_error,
             metrics=metrics,
-            reference=corpus.reference,
-            validation=validation.examples,
-            client_tests=client_tests(corpus, set(datasets)),
+            reference=tensors(corpus.reference),
+            validation=tensors(validation.examples),
+            client_tests={name: tensors(rows) for name, rows in client_tests(corpus, set(datasets)).items()},
             test_owners=corpus.test_owners,
             validation_owners=validation.owners,
             dealt=corpus.owners is None,
@@ -169,7 +172,7 @@ class ConfiguredBuilder(JobBuilder):
 class Validation:
     """The rows by which a run selects its model, each with its client if the data says it."""
 
-    examples: Examples | None = None
+    examples: Rows | None = None
     owners: Array | None = None
 
 
@@ -189,7 +192,7 @@ def split_validation(config: Config, corpus: Corpus) -> tuple[Corpus, Validation
     return without(corpus, held), Validation(train.where(held), None if owners is None else owners[held])
 
 
-def client_tests(corpus: Corpus, clients: set[str]) -> dict[str, Examples]:
+def client_tests(corpus: Corpus, clients: set[str]) -> dict[str, Rows]:
     if corpus.test is None or corpus.test_owners is None:
         return {}
     by_owner = zip(*rows_by_owner(corpus.test_owners), strict=True)

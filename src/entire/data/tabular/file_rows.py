@@ -26,7 +26,7 @@ _FILL_IT = "is a gap. Fill it in, or remove data.fill_missing = false to use the
 
 @dataclass(frozen=True)
 class Encoded:
-    """Rows as a model takes them. Only the `usable` have a label that it can learn.
+    """The arrays of `Rows`. Only the `usable` have a label that it can learn.
 
     `notes` are about single rows, and so are for the file's owner alone.
     """
@@ -84,7 +84,7 @@ class FileRows:
     def encoded(self, encoding: Preprocessing, members: Collection[Array]) -> Encoded:
         """`members` has the rows of each client that trains, which must fit the encoding."""
         notes: list[str | None] = []
-        inputs = encoding.inputs(len(self.keys), self._columns(encoding, members, notes))
+        inputs = encoding.columns(len(self.keys), self._columns(encoding, members, notes))
         label = encoding.label
         if label.categories is None:
             numbers = numbers_in(self.table, self.label, LABEL_REMEDY)
