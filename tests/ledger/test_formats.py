@@ -380,3 +380,24 @@ def test_a_newer_a_damaged_and_an_absent_ledger_are_told_apart(cli):
         for command in ("statement", "resume"):
             done = cli(command, folder)
             assert (done.code, cause in done.err) == (2, True)
+
+
+def test_a_run_that_shrinkage_trained_predicts_resumes_and_extends_and_its_work_is_no_mismatch(cli):
+    """Release 0.2.0 made the runs from the archive's entire.toml, and then the predictions and the sampled work."""
+    with zipfile.ZipFile(FIXTURES / "format-2-532b839-shrinkage.zip") as archive:
+        archive.extractall()
+    released = [float(row["probability_yes"]) for row in rows(Path("predictions.csv").read_bytes())]
+    assert entire.load("finished").predict("rows.csv")["probability_yes"].tolist() == pytest.approx(released, abs=1e-5)
+    assert "cannot repeat" in cli("spot-check", "finished", "n", "--out", "again").err
+    with pytest.raises(entire.EntireError, match="cannot repeat"):
+        entire.replay("work", table="rows.csv")
+
+    resumed = cli("resume", "interrupted", "--json").json
+    extended = cli("extend", "finished", "--budget", 30, "--json").json
+    for result in (resumed, extended):
+        assert (result["stop_reason"], result["suspended"]) == ("completed", [])
+        assert 'It goes on with "muon"' in " ".join(result["warnings"])
+    assert cli("rule", "interrupted", "n", "--release").code == 0
+    assert entire.statement("interrupted").held == resumed["held"] - 10
+    assert extended["metrics"]["loss"] < 1.2 * extended["start_metrics"]["loss"]
+    assert cli("spot-check", "finished", "n", "--out", "again").code == cli("verify", "interrupted").code == 0

@@ -20,13 +20,13 @@ from entire.evaluation.metrics import Ranking, Units, ranking_metrics
 from entire.evaluation.tally import merged
 from entire.server.learner import Turn
 from entire.torch.assessment import assess
-from entire.torch.client_statistics import client_statistics
 from entire.torch.evaluation import Evaluator
 from entire.torch.fast.trainer_selection import choose_trainer
 from entire.torch.losses import squared_error
 from entire.torch.models import ModelSpec, mlp
 from entire.torch.network import Network
 from entire.torch.objective import Objective
+from entire.torch.personal import own_part
 from entire.torch.trainer import PlainTrainer
 
 CPU = torch.device("cpu")
@@ -186,7 +186,7 @@ def test_an_intercept_is_the_most_probable_one_even_from_far_away(offset):
     def objective(intercept):
         return intercept @ intercept - special.log_softmax(scores.numpy() + intercept, 1)[range(200), labels].sum()
 
-    ours = client_statistics(Objective(identity(3), loss_for(3)), TensorDataset(scores, labels), local).intercept
+    ours = own_part(Objective(identity(3), loss_for(3)), TensorDataset(scores, labels), local)
     assert ours == pytest.approx(optimize.minimize(objective, np.zeros(3)).x, abs=1e-3)
 
 
@@ -196,7 +196,7 @@ def test_both_paths_give_the_gradient_of_the_weighted_loss_with_the_intercept(ou
     datasets = packed([TensorDataset(*examples(count, outputs, count)) for count in (5, 33)])
     network, loss = Network(mlp(ModelSpec((outputs,), outputs)), CPU), loss_for(outputs)
     weights, by_class = network.read(), None if outputs == 1 else [0.5, 1.0, 4.0]
-    changes = {"personalise": True, "reports_fit": True, "class_weights": by_class, "learning_rate": 1e-4}
+    changes = {"personalise": True, "batch_size": 40, "class_weights": by_class, "learning_rate": 1e-4}
     local, turns = LOCAL.model_copy(update=changes), [Turn(0, Assignment(1)), Turn(1, Assignment(2))]
     fast = choose_trainer(network, datasets, loss, None)
     assert fast.group_size > 1
@@ -204,9 +204,7 @@ def test_both_paths_give_the_gradient_of_the_weighted_loss_with_the_intercept(ou
     for dataset, one, other in zip(datasets, stacked, plain, strict=True):
         network.load(weights)
         inputs, targets = dataset[:]
-        scores = network.module(inputs) + torch.tensor(
-            client_statistics(Objective(network, loss), dataset, local).intercept
-        )
+        scores = network.module(inputs) + torch.tensor(own_part(Objective(network, loss), dataset, local))
         if by_class:
             total = functional.cross_entropy(scores, targets, torch.tensor(by_class), reduction="sum")
         else:
@@ -215,7 +213,6 @@ def test_both_paths_give_the_gradient_of_the_weighted_loss_with_the_intercept(ou
         wanted = -1e-4 * local.steps(len(dataset)) / len(dataset) * gradient.numpy()
         for update in (one, other):
             assert np.linalg.norm(update.parameters - wanted) < 0.03 * np.linalg.norm(wanted)
-        assert dict(one.fit) == pytest.approx(dict(other.fit))
 
 
 def test_the_roc_curve_is_scikit_learns():

@@ -125,7 +125,7 @@ def test_it_gives_autograds_update(name, batch_size, drift, calls):
     [
         ("linear", {"class_weights": [0.2, 1, 3]}),
         ("reference", {"personalise": True}),
-        ("regression", {"reports_fit": True, "personalise": True}),
+        ("regression", {"personalise": True}),
     ],
 )
 def test_it_weighs_classes_and_personalises_and_regresses(name, extras, calls):

@@ -23,7 +23,6 @@ from entire.evaluation.metrics import Units
 from entire.evaluation.tally import BINS, merged
 from entire.torch.assessment import assess
 from entire.torch.network import Network
-from fixtures.make import write_table
 from flower_grid import examples, make_model
 from support import blobs, posted, train
 
@@ -48,7 +47,7 @@ def answer(training, held_out, local=LOCAL, **asked):
         Network(layer, torch.device("cpu")),
         functional.cross_entropy if outputs > 1 else functional.mse_loss,
     )
-    found = assess(network, network.read(), training, held_out, loss, Request(local=local, **asked))
+    found = assess(network, network.read(), training, held_out, loss, Request(local=local, slopes=True, **asked))
     return Assessment.model_validate_json(found.model_dump_json())
 
 
@@ -107,7 +106,7 @@ def test_a_ranking_that_may_lack_most_of_the_rare_class_is_left_out():
 
 
 def test_no_personal_part_or_slope_is_that_of_a_few_rows():
-    local = LOCAL.model_copy(update={"personalise": True, "reports_fit": True})
+    local = LOCAL.model_copy(update={"personalise": True})
     assert answer(rows(4, 2, 0), None, local).intercept is None
     own = rows(40, 2, 0)
     own.tensors[0][2:, 1] = 0
@@ -120,26 +119,6 @@ def test_from_python_a_client_with_few_held_out_rows_reports_nothing(tmp_path, a
     tests = dict(zip(("c0", "c1"), blobs([9, 2], seed=1), strict=True))
     result = train(nn.Linear(6, 3), blobs([12, 12]), tmp_path, client_tests=tests, rounds=4, **asked)
     assert [one.client for one in result.by_client] == listed
-
-
-def test_tiny_simulated_clients_train_but_tell_no_fit(tmp_path, monkeypatch):
-    told = []
-    monkeypatch.setattr(
-        "entire.server.optimisers.shrinkage.fit.FitPool.add", lambda pool, fit, share, chance: told.append(share)
-    )
-    result = train(nn.Linear(6, 3), blobs([3, 17]), tmp_path, budget=50, rounds=2, server_optimiser="shrinkage")
-    assert (result.updates, told[1:]) == (4, [0.85, 0.85])  # The first is the rehearsal's.
-
-
-def test_clients_that_were_dealt_one_table_have_one_holder_and_tell_their_fit(cli, monkeypatch):
-    told = []
-    monkeypatch.setattr(
-        "entire.server.optimisers.shrinkage.fit.FitPool.add", lambda pool, fit, share, chance: told.append(share)
-    )
-    write_table()
-    data = {"data__file": "data/pumps.csv", "data__label": "state", "data__ignore": '["plant"]'}
-    done = cli("run", "--out", "run", "--json", market__clients=40, training__rounds=3, training__workers=1, **data)
-    assert 0 < done.json["updates"] <= len(told)
 
 
 def test_class_weights_do_not_show_how_few_rows_a_client_has_of_a_class(tmp_path):
@@ -163,7 +142,8 @@ def test_a_simulation_gives_away_no_small_clients_test_rows_by_subtraction(cli, 
         "market.costs = [1]\ntraining = { rounds = 2, workers = 1 }"
     )
     result = cli("run", "job.toml", "--out", "run", "--json").json
-    assert ([one["client"] for one in result["by_client"]], result["confusion_matrix"]) == (["a"], None)
+    assert [one["client"] for one in result["by_client"]] == ["a"]
+    assert not any(0 < count < 5 for row in result["confusion_matrix"] or () for count in row)
     assert "auroc" in result["metrics"]
 
 

@@ -13,25 +13,19 @@ from entire.config.training import LocalSection, TrainingSection
 class LocalTraining(LocalSection):
     """What a client is told about its local training.
 
-    With `reference_steps`, every client's rate × steps is the same. With `reports_fit`, the update is read as a
-    gradient: a batch counts by its length, and the client says how the model fits its rows. The BatchNorm layers
-    named in `fixed_statistics` normalise by what they have learnt, and learn no more.
+    With `reference_steps`, every client's rate × steps is the same. The BatchNorm layers named in
+    `fixed_statistics` normalise by what they have learnt, and learn no more.
     """
 
     learning_rate: Positive
     reference_steps: float | None = None
     class_weights: list[Positive] | None = None
-    reports_fit: bool = False
     fixed_statistics: list[str] = Field(default=[])
 
     def rate(self, examples: int) -> float:
         if self.reference_steps is None:
             return self.learning_rate
         return self.learning_rate * self.reference_steps / self.steps(examples)
-
-    def batch_weight(self, length: Any, examples: int) -> Any:
-        """What a batch's step is multiplied by. `length` may be an array."""
-        return length * self.steps(examples) / (self.local_epochs * examples) if self.reports_fit else 1
 
     def less_one_epoch(self) -> "LocalTraining":
         """At the same rate. The only epoch stays."""
@@ -41,9 +35,9 @@ class LocalTraining(LocalSection):
 
 
 class ResolvedTraining(TrainingSection):
-    """`[training]` with the recipe's choices filled in. `travel` is a client's usual rate × steps.
+    """`[training]` with the recipe's choices filled in. `rounds_before` were run in earlier periods.
 
-    `rounds_before` were run in earlier periods.
+    The server takes `ridge` / √examples times the weights off each step.
     """
 
     learning_rate: Positive
@@ -53,9 +47,8 @@ class ResolvedTraining(TrainingSection):
     evaluate_every: int
     reference_steps: float | None = None
     class_weights: list[Positive] | None = None
-    reports_fit: bool = False
     fixed_statistics: list[str] = Field(default=[])
-    travel: Positive = 1.0
+    ridge: float = 0.0
     rounds_before: int = 0
 
     @property

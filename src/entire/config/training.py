@@ -3,7 +3,8 @@
 import math
 from typing import Annotated, Any, Literal
 
-from pydantic import PlainSerializer, model_validator
+from pydantic import PlainSerializer, field_validator, model_validator
+from pydantic_core import PydanticCustomError
 
 from entire.config.section import Applies, BelowOne, Positive, Section, Share, setting
 
@@ -36,7 +37,7 @@ class LocalSection(Section):
     """The keys of `[training]` that clients are sent. One that is added here reaches every trainer and node."""
 
     local_epochs: int = setting(2, "Passes over a client's examples in a round.", ge=1, le=1000)
-    batch_size: int = setting(30, "On tables, the largest client's rows, up to 2,048.", ge=1, le=10_000_000)
+    batch_size: int = setting(30, "Examples in a local step.", ge=1, le=10_000_000)
     learning_rate: Positive | None = setting(None, "Of the local steps.")
     local_optimiser: Literal["sgd", "adamw"] = setting("sgd", "`finetune` has AdamW, made afresh for each update.")
     personalise: bool = setting(False, "Gives each client an intercept of its own.")
@@ -55,9 +56,7 @@ class TrainingSection(LocalSection):
     equalise_steps: bool | None = setting(None, "Gives every client the same rate × steps.")
     schedule: Part = setting(None, '`"independent"`, `"systematic"` or your own.')
     aggregator: Part = setting(None, '`"unbiased"`, `"average"`, `"memory"`, `"drift"` or your own.')
-    server_optimiser: Part = setting(
-        None, '`"sgd"`, `"adam"`, `"muon"`, `"whitened"`, `"shrinkage"` or your own.', changes="never"
-    )
+    server_optimiser: Part = setting(None, '`"sgd"`, `"adam"`, `"muon"`, `"whitened"` or your own.', changes="never")
     server_learning_rate: Positive | None = setting(None, "Multiplies the optimiser's direction.")
     server_momentum: BelowOne | None = setting(None, "The decay of the steps' running mean.")
     server_decay: Share | None = setting(None, "The last share of the rounds, over which the rate falls to 0.")
@@ -89,6 +88,15 @@ class TrainingSection(LocalSection):
         """Nodes are told of it before they sign, so it cannot wait for the recipe's other choices."""
         fine_tunes = isinstance(given, dict) and given.get("recipe") == "finetune"
         return {"local_optimiser": "adamw"} | given if fine_tunes else given
+
+    @field_validator("server_optimiser")
+    @classmethod
+    def _is_still_there(cls, given: object) -> object:
+        if isinstance(given, str) and given == "shrinkage":
+            raise PydanticCustomError(
+                "gone", "Boosted trees have replaced it. Remove the key; for a new run with trees, model.name too"
+            )
+        return given
 
     @property
     def selects(self) -> bool:

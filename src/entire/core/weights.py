@@ -19,6 +19,13 @@ class Weights:
 
 
 @dataclass(frozen=True)
+class PersonalUpdate(Weights):
+    """An update, with the intercept that its client had at the model from which it trained."""
+
+    intercept: Array | None = None
+
+
+@dataclass(frozen=True)
 class Layout:
     """What a model's `Weights` hold: the trainable parameters' shapes, in order, and the buffers' names."""
 

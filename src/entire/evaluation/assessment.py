@@ -22,14 +22,19 @@ class Alone(Checked):
     server_momentum: BelowOne
     server_decay: Share
     seed: int = Field(ge=0)
+    ridge: Magnitude = 0.0
 
 
 class Request(Checked):
-    """Without `evaluate`, it asks for the client's intercept and nothing else. A node may raise `min_count`."""
+    """Without `evaluate`, it asks for the client's intercept and nothing else. A node may raise `min_count`.
+
+    With `slopes`, a personal part has those too.
+    """
 
     local: LocalTraining
     min_count: int = Field(default=DataSection().min_count, ge=1)
     evaluate: bool = True
+    slopes: bool = False
     alone: Alone | None = None
 
 

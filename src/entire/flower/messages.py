@@ -18,7 +18,6 @@ from entire.config.training import LocalSection
 from entire.core.arrays import Array
 from entire.evaluation.assessment import Request
 from entire.flower.plan import Basis, Plan, Prices
-from entire.server.optimisers.shrinkage.fit import Fit
 from entire.torch.network import Network
 
 MENU, NOTICE, TRAIN = "entire_menu", "entire_notice", "entire"
@@ -82,12 +81,11 @@ class Choice(Versioned):
 class Acknowledgement(Versioned):
     """A node's answer to a notice or an invitation, with whether it holds the frozen weights that were named.
 
-    It `assesses` if it has held-out examples. `fit` comes with an update, if the settings ask for it.
+    It `assesses` if it has held-out examples.
     """
 
     has_frozen: bool = False
     assesses: bool = False
-    fit: Fit | None = None
 
 
 class Confirmed(BaseModel):

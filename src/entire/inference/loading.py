@@ -11,8 +11,6 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from entire.config.loading import validated
-from entire.config.resolved import ResolvedConfig
 from entire.config.schema import Config
 from entire.config.training import ModelSection
 from entire.core.arrays import Array
@@ -29,6 +27,7 @@ from entire.ledger.bookkeeper import read_books, reading
 from entire.ledger.books import Books
 from entire.ledger.folder import FROZEN, MODEL
 from entire.ledger.model_files import SavedModel
+from entire.ledger.past_periods import settings_of
 from entire.ledger.project import find_project
 from entire.torch.copies import as_raw
 from entire.torch.models import MODELS, ModelSpec
@@ -66,7 +65,7 @@ def reload(folder: Path, model: nn.Module | None) -> tuple[TrainedModel, list[st
     if saved is None and books.period.number > 1:
         raise InputError(f"The run in {folder} was stopped without its model's code. Resuming it writes the model.")
     tensors = _tensors(folder, saved)
-    config: Config = validated(ResolvedConfig, books.period.opened.settings, folder, {})
+    config: Config = settings_of(books.period, folder)
     told: list[str] = []
     if model is None:
         spec = _spec(books, config, tensors, folder)

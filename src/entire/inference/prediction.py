@@ -22,12 +22,12 @@ from entire.data.arrays import read_npz
 from entire.data.tabular.cells import as_numbers, in_one_spelling
 from entire.data.tabular.encoding import Preprocessing
 from entire.data.tabular.new_rows import encode_array, encode_table
+from entire.evaluation.personal import personal_shifts
 from entire.tables.options import TableOptions
 from entire.tables.reader import read_rows, table_of_frame
 from entire.tables.table import Table
 from entire.torch.copies import as_array
 from entire.torch.objective import described, scores_of
-from entire.torch.personal import personal_shifts
 
 Rows: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Array | Tensor
 _BATCH = 500

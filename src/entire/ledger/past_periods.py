@@ -13,6 +13,7 @@ from entire.contracts.menu import offers_choice
 from entire.contracts.repricing import Bracket, bracket_of
 from entire.core.arrays import Array
 from entire.core.errors import InputError
+from entire.ledger import migrations
 from entire.ledger.bookkeeper import read_books
 from entire.ledger.books import Books, Period
 
@@ -23,7 +24,7 @@ _OWN_PICK = (
 
 
 def settings_of(period: Period, folder: Path = Path()) -> ResolvedConfig:
-    return validated(ResolvedConfig, period.opened.settings, folder, {})
+    return validated(ResolvedConfig, migrations.stored_settings(period), folder, {})
 
 
 def screening_of(period: Period) -> ScreeningSection:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from entire.core.errors import InputError, suggestion
+from entire.ledger import migrations
 from entire.ledger.bookkeeper import keeping_books, read_books
 from entire.ledger.books import Books
 from entire.ledger.entries import Ruling
@@ -87,7 +88,8 @@ def _ruling(books: Books, client: str, decision: Decision, reason: str, period: 
                 f"{', '.join(f'period {one}' for one in periods)}. Name the one that was checked, with --period."
             )
         (period,) = sampled or periods
-    if decision == "release" and period and (unchecked := _delivered_since_sampled(books, index, period)):
+    can_check = period and migrations.is_repeatable(books.periods[period - 1])
+    if decision == "release" and period and can_check and (unchecked := _delivered_since_sampled(books, index, period)):
         raise InputError(
             f"{client!r} has delivered {unchecked:,} more of period {period}'s updates since `entire spot-check` wrote "
             "its work, and a release would pay for those unchecked. Write the work again, and have that repeated."

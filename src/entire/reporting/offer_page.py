@@ -170,10 +170,7 @@ def work_in_words(config: Config, columns: Sequence[str] = ()) -> list[str]:
     if aim and columns:
         aim += f" from {', '.join(columns)}" if len(columns) <= _MOST_COLUMNS else f" from {len(columns):,} columns"
     epochs = "once" if training.local_epochs == 1 else f"for {training.local_epochs:,} epochs"
-    # On a table the recipe chooses the batch once the clients have signed.
-    batches = (
-        "" if label and "batch_size" not in training.model_fields_set else f" in batches of {training.batch_size:,}"
-    )
+    batches = f" in batches of {training.batch_size:,}"
     return [
         f"Together with other partners, you train {model}{aim}.",
         f"In each round to which you are invited, you receive the model, train it on your own examples {epochs}"

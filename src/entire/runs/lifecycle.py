@@ -104,6 +104,7 @@ class PeriodRunner:
         config, news = builder.locate(books, settings_to_resume(books, builder, out), out)
         refuse_other_menu(builder.menu, books, out)
         news += module_warnings(books, config)
+        news += [] if books.period.closed else migrations.optimiser_warnings(books.period)
         self.on_warnings([*known, *(warning for warning in news if warning not in known)])
         if books.period.closed and not builder.has_job(config):
             migrations.migrate(out)
@@ -132,7 +133,9 @@ class PeriodRunner:
         offer = builder.offer(job.config, books, progress=self.progress)
         told = open_period(job, offer, settings, builder, out)
         self.on_offer(offer)
-        self.on_warnings([*news, *migrations.split_warnings(books), *told])
+        self.on_warnings(
+            [*news, *migrations.split_warnings(books), *migrations.optimiser_warnings(books.period), *told]
+        )
         run_period(job, out, progress=self.progress, on_round=self.on_round)
         return write_outputs(out, report=self.report)
 

@@ -10,6 +10,7 @@ from entire.config.schema import Config
 from entire.core.progress import progress_bar
 from entire.core.randomness import Randomness
 from entire.core.state import Scope, State
+from entire.ledger import migrations
 from entire.ledger.bookkeeper import Bookkeeper, keeping_books
 from entire.ledger.books import Books
 from entire.ledger.entries import Encoded, PeriodClosed, Resumed, RoundEnded, SpotChecked, StopAsked, StopReason
@@ -67,6 +68,7 @@ def _note_start(job: Job, keeper: Bookkeeper, resumed_with: list[str] | None) ->
         if books.opened.encoding is None and job.encoding is not None:
             keeper.post(Encoded(encoding=job.encoding))
         if not books.period.closed:
+            migrations.drop_optimiser_state(books, keeper.ledger.state)
             news = note_kernel(job, keeper.ledger.state)
             if resumed_with is not None:
                 keeper.post(Resumed(versions=versions(), warnings=[*resumed_with, *news]))
@@ -107,7 +109,7 @@ def _secret(job: Job, config: Config, books: Books, out: Path) -> Randomness:
 
 def _spot_check(job: Job, config: ResolvedConfig, books: Books, state: State, *, progress: bool) -> SpotChecked | None:
     """Only a simulation has the clients' examples at hand."""
-    if job.fleet.is_real or not config.screening.spot_checks:
+    if job.fleet.is_real or not (config.screening.spot_checks and migrations.is_repeatable(books.period)):
         return None
     checked, mismatches, local = [], {}, config.training.local
     with progress_bar("Spot checks", len(books.members), shown=progress) as advance:

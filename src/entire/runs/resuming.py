@@ -34,7 +34,7 @@ def stored_settings(books: Books, current: Config) -> ResolvedConfig:
     """The period's settings, with the movable ones, the folder and the parts that are objects taken from `current`."""
     now = dict(dotted(current.model_dump(mode="json", include={"data", "training", "federation"})))
     changes = {key: now[key] for key in MOVABLE} | given_parts(current)
-    return validated(ResolvedConfig, books.period.opened.settings, current.folder, changes)
+    return validated(ResolvedConfig, migrations.stored_settings(books.period), current.folder, changes)
 
 
 def refuse_other_door(books: Books, builder: JobBuilder, out: Path) -> None:
@@ -45,7 +45,7 @@ def refuse_other_door(books: Books, builder: JobBuilder, out: Path) -> None:
 
 def settings_to_resume(books: Books, builder: JobBuilder, out: Path) -> ResolvedConfig:
     """The stored settings. Those that the caller gave must agree with them, or be movable."""
-    settings, asked, parts = books.period.opened.settings, builder.asked(), given_parts(builder.config)
+    settings, asked, parts = migrations.stored_settings(books.period), builder.asked(), given_parts(builder.config)
     stored = dict(dotted(validated(ResolvedConfig, settings, out, {}).model_dump(mode="json")))
     for key, value in asked.items():
         if key not in MOVABLE and value is not None and stored.get(key) != value:

@@ -1,6 +1,7 @@
 """The file that takes a client's sampled work to where its data is: safetensors, with its terms as JSON."""
 
 import hashlib
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,7 @@ from entire.config.resolved import LocalTraining, TableTask
 from entire.core.arrays import Array
 from entire.core.errors import InputError
 from entire.core.state import Scope
+from entire.ledger import migrations
 from entire.screening.samples import Sample
 
 
@@ -36,19 +38,20 @@ class Heading(BaseModel):
 
 @dataclass(frozen=True)
 class SampleFile:
-    """A client's sampled work, with the parameters that are not trained."""
+    """A client's sampled work, with the parameters that are not trained. A file's own checksum is `noted`."""
 
     heading: Heading
     samples: Sequence[Sample]
     frozen: Mapping[str, Array]
+    noted: str | None = None
 
     @property
     def checksum(self) -> str:
-        return _checksum(self.heading.model_dump_json(), self._arrays())
+        return self.noted or _checksum(self.heading.model_dump_json(), self._arrays())
 
     def to_bytes(self) -> bytes:
-        notes = {"entire": self.heading.model_dump_json(), "checksum": self.checksum}
-        return safetensors.numpy.save(self._arrays(), notes)
+        text, arrays = self.heading.model_dump_json(), self._arrays()
+        return safetensors.numpy.save(arrays, {"entire": text, "checksum": _checksum(text, arrays)})
 
     def _arrays(self) -> dict[str, Array]:
         arrays = {f"frozen/{name}": array for name, array in self.frozen.items()}
@@ -64,12 +67,14 @@ class SampleFile:
                 arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118  It is no dict.
             if notes["checksum"] != _checksum(notes["entire"], arrays):
                 raise ValueError("The checksum differs.")  # Damage must not be taken for a mismatch.
-            heading = Heading.model_validate_json(notes["entire"])
+            heading = Heading.model_validate_json(json.dumps(migrations.sample_heading(json.loads(notes["entire"]))))
             samples = [Sample.read(Scope(arrays, str(slot)), heading.buffers) for slot in range(heading.samples)]
-            return cls(heading, samples, {name: arrays[f"frozen/{name}"] for name in heading.frozen})
+            return cls(heading, samples, {name: arrays[f"frozen/{name}"] for name in heading.frozen}, notes["checksum"])
         except OSError as error:
             raise InputError(f"Cannot read {path}: {error.strerror or error}. Check the name.") from error
-        except (KeyError, ValueError, safetensors.SafetensorError) as error:
+        except InputError:
+            raise
+        except (KeyError, TypeError, ValueError, safetensors.SafetensorError) as error:
             raise InputError(
                 f"{path} is damaged, or was not written by this release's `entire spot-check`. Write it again."
             ) from error

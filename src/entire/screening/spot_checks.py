@@ -8,6 +8,7 @@ import numpy as np
 from entire.config.resolved import TableTask
 from entire.core.errors import InputError
 from entire.core.files import write_whole
+from entire.ledger import migrations
 from entire.ledger.bookkeeper import keeping_books, reading
 from entire.ledger.books import Books
 from entire.ledger.entries import Sampled
@@ -58,6 +59,7 @@ def _sampled_work(folder: Path, client: str, number: int | None) -> tuple[Sample
                 f"No work of {client!r} is kept for that period. Work is dropped when the next period opens, unless "
                 f"pay is held. The periods that have some: {have}."
             )
+        migrations.refuse_unrepeatable(period)
         buffers, config = state.names("model/buffers/"), settings_of(period, folder)
         samples = list(kept_samples(state, index, buffers, period.number))
         frozen = {name: np.asarray(state.get(f"model/frozen/{name}")) for name in state.names("model/frozen/")}

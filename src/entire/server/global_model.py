@@ -13,9 +13,7 @@ from entire.core.state import Scope, State
 from entire.core.weights import Weights
 from entire.server.learner import NOT_FINITE, WRONG_FORM, Learner
 from entire.server.method import Method
-from entire.server.optimisers.base import like_parameters, parameter_change
-from entire.server.optimisers.shrinkage.fit import FittedUpdate
-from entire.server.optimisers.shrinkage.optimiser import Shrinkage
+from entire.server.optimisers.base import like_parameters, parameter_change, with_ridge
 from entire.server.privacy.policy import keyed
 
 RESTARTED = "restarted"  # The round after which the optimiser's state was dropped, if it ever was.
@@ -86,8 +84,6 @@ class GlobalModel:
             if self._norm_bound is not None:
                 change = _clipped(change, self._norm_bound)
             self._method.aggregator.add(index, change, chance)
-        if isinstance(update, FittedUpdate) and update.fit and isinstance(self._method.optimiser, Shrinkage):
-            self._method.optimiser.fits.add(update.fit, float(self._fractions[index]), chance)
         if self._method.privacy.averages_buffers:
             self._buffers.add(update.buffers, float(self._fractions[index]))
 
@@ -125,9 +121,7 @@ class GlobalModel:
 
     def _descend(self, round_number: int, step: Array) -> Array:
         optimiser, training, count = self._method.optimiser, self._training, round_number - self._restarted
-        if isinstance(optimiser, Shrinkage):
-            descent = step.astype(np.float64) / training.travel
-            step = optimiser.with_prior(descent, self.weights.parameters, self._examples, count)
+        step = with_ridge(step, self.weights.parameters, self._learner.layout.shapes, training.ridge, self._examples)
         return parameter_change(optimiser, training, step, count, round_number - training.rounds_before)
 
 

@@ -39,18 +39,18 @@ class Turn:
 class ModelFacts:
     """What a recipe knows of the model. With `own_loop`, clients' work takes no correction.
 
-    A model is `tabular` if it is built in and for a table. An `adapter` is a small part of a frozen model.
-    `learnt_norms` names the BatchNorm layers that have statistics.
+    An `adapter` is a small part of a frozen model. `learnt_norms` names the BatchNorm layers that have statistics.
+    `ridge` / √examples is the penalty that it needs on its squared weights.
     """
 
     update_bytes: int
     own_loop: bool = True
-    tabular: bool = False
     class_counts: Sequence[int] | None = None
     adapter: bool = False
     learnt_norms: Sequence[str] = ()
     screen_bytes: int = 0  # For each client.
     has_reference: bool = False
+    ridge: float = 0
 
 
 class Learner(ABC):
@@ -64,6 +64,8 @@ class Learner(ABC):
     layout: Layout
     #: How many of the test examples are named clients' rows.
     clients_test_examples = 0
+    #: The numbers of inputs and of outputs, if a personal part has a slope for each input, as on a table.
+    table_shape: tuple[int, int] | None = None
     #: What does the arithmetic, in words. A run that goes on with another warns that it rounds differently.
     arithmetic = ""
     #: Whether `work_all` begins at once, goes on beside its caller, and leaves no trace if it is dropped.

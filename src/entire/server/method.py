@@ -16,7 +16,6 @@ from entire.core.randomness import Randomness
 from entire.server.aggregators import AGGREGATORS, Aggregator
 from entire.server.optimisers import OPTIMISERS
 from entire.server.optimisers.base import ServerOptimiser
-from entire.server.optimisers.shrinkage.optimiser import Shrinkage
 from entire.server.privacy.policy import Privacy, privacy_policy
 from entire.server.schedules import SCHEDULES, Schedule, Systematic
 
@@ -40,8 +39,6 @@ class Method:
         aggregator = make_aggregator(config, "unbiased" if training.aggregator is None else training.aggregator)
         optimiser = make_optimiser(config, "sgd" if training.server_optimiser is None else training.server_optimiser)
         privacy.check_method(training, schedule, aggregator)
-        if isinstance(optimiser, Shrinkage):
-            config.refuse_if_private('training.server_optimiser = "shrinkage"', "clients' reports on the model's fit")
         return cls(schedule, aggregator, optimiser, privacy)
 
     def invite(self, draws: Randomness, round_number: int) -> Array:

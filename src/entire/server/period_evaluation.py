@@ -106,8 +106,8 @@ class PeriodEvaluator:
         parts = {client: one.intercept for client, one in assessments.items() if one.intercept}
         lengths, shapes = Counter(map(len, parts.values())), list(self._learner.layout.shapes.values())
         outputs = shapes[-1][:1]
-        if self._config.training.local.reports_fit:  # The model is a dense one, so both lengths are known.
-            right = {outputs[0], outputs[0] * (1 + slopes * shapes[0][1])}
+        if table := self._learner.table_shape:
+            right = {table[1], table[1] * (1 + slopes * table[0])}
         else:
             right = {max(lengths, key=lambda length: (lengths[length], (length,) == outputs), default=0)}
         return {client: np.array(part, np.float32) for client, part in parts.items() if len(part) in right}
@@ -120,7 +120,7 @@ class PeriodEvaluator:
     def _final_requests(self) -> dict[str, Request]:
         clients, local, signed = self._clients(), self._config.training.local, self._books.period.signed
         assert signed is not None
-        plain = Request(local=local, min_count=self._floor)
+        plain = Request(local=local, min_count=self._floor, slopes=bool(self._learner.table_shape))
         with_own = plain.model_copy(update={"alone": training_alone(self._config, signed)})
         return dict.fromkeys(clients, plain) | dict.fromkeys(clients[:MOST_ALONE], with_own)
 

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from entire.config.loading import changed, given_parts, validated
+from entire.config.loading import given_parts, validated
 from entire.config.resolved import ResolvedConfig
 from entire.config.schema import Config
 from entire.config.training import part_name
@@ -21,7 +21,6 @@ from entire.server.learner import ModelFacts
 from entire.server.method import chosen_schedule, make_aggregator, make_optimiser
 from entire.server.optimisers import OPTIMISERS
 from entire.server.optimisers.base import ServerOptimiser
-from entire.server.optimisers.shrinkage.optimiser import Shrinkage
 from entire.server.optimisers.whitened import is_scarce
 from entire.server.privacy.policy import privacy_policy
 
@@ -29,7 +28,6 @@ _PAPER_RATE = 0.01
 # The tuned recipe's constants, chosen on validation splits of the training sets.
 _HALF_RATE_COHORT = 10
 _REFERENCE_ROUNDS = 200
-_TABLE_BATCH = 2048
 # AdamW's rates, for all of a pretrained model, and for an adapter or a new head in a run of at most so many steps.
 _GENTLE_RATE, _ADAPTER_RATE, _ADAPTER_STEPS = 1e-4, 1e-2, 160
 _SGD_FACTOR = 10
@@ -79,8 +77,6 @@ class Tuned(Paper):
 
     def optimiser(self, config: Config, federation: Federation) -> str:
         is_open = privacy_policy(config).hears_assessments
-        if federation.model.tabular and is_open and not federation.model.own_loop:
-            return "shrinkage"
         return (
             "whitened"
             if is_open and is_scarce(federation.cohort / federation.clients, config.training.rounds)
@@ -129,11 +125,9 @@ def _resolved(config: Config, federation: Federation, aggregator: object) -> Res
     training, recipe = config.training, _RECIPES[config.training.recipe]
     named = recipe.optimiser(config, federation) if training.server_optimiser is None else training.server_optimiser
     optimiser = make_optimiser(config, named)
-    _refuse_own_loop(config, federation, optimiser)
+    _refuse_own_loop(config, federation)
     if training.personalise and "__metadata__" in federation.signed.clients:
         raise InputError("A tensor in personal.safetensors cannot have the name '__metadata__'. Rename that client.")
-    if isinstance(optimiser, Shrinkage) and "batch_size" not in training.model_fields_set:
-        config = changed(config, {"training.batch_size": min(max(federation.signed.examples), _TABLE_BATCH)})
     all_rounds = federation.rounds_before + training.rounds  # A later period starts again, but more gently.
     defaults: dict[str, Any] = recipe.choices(config, federation, optimiser) | {
         "schedule": chosen_schedule(config),
@@ -148,9 +142,9 @@ def _resolved(config: Config, federation: Federation, aggregator: object) -> Res
     chosen["rounds_before"] = federation.rounds_before
     if chosen.get("equalise_steps", training.equalise_steps):
         chosen["reference_steps"] = federation.mean_steps(config)
-    if isinstance(optimiser, Shrinkage):
+    if isinstance(recipe, Tuned) and training.local_optimiser == "sgd" and not config.privacy:
         travel = (training.learning_rate or defaults["learning_rate"]) * federation.mean_steps(config)
-        chosen |= {"reports_fit": True, "travel": travel}
+        chosen["ridge"] = federation.model.ridge * travel
     if config.data.class_weights and federation.model.class_counts:
         chosen["class_weights"] = _balanced(federation.model.class_counts)
     if isinstance(recipe, Finetune):
@@ -173,7 +167,7 @@ def training_alone(config: ResolvedConfig, signed: SignedUp) -> Alone:
     is_replaced = not OPTIMISERS[name].suits_one_client
     name = "muon" if is_replaced else name
     optimiser = OPTIMISERS[name]()
-    rounds = MOST_ROUNDS_ALONE if isinstance(optimiser, Shrinkage) else min(training.rounds, MOST_ROUNDS_ALONE)
+    rounds = min(training.rounds, MOST_ROUNDS_ALONE)
     if optimiser.usual_rate:
         rounds = max(_FEWEST_ROUNDS_ALONE, min(rounds, _ALL_ROUNDS_ALONE // len(signed.clients)))
     return Alone(
@@ -183,6 +177,7 @@ def training_alone(config: ResolvedConfig, signed: SignedUp) -> Alone:
         * (training.server_learning_rate / usual if is_built_in else 1),
         server_momentum=optimiser.usual_momentum(1) if is_replaced else training.server_momentum,
         server_decay=training.server_decay if is_built_in else 1.0,
+        ridge=training.ridge,
         seed=Randomness.from_seed(0 if signed.payees else config.seed).seed("training alone"),  # Nodes are sent it.
     )
 
@@ -197,12 +192,8 @@ def _balanced(counts: Sequence[int]) -> list[float]:
     return [share / count if count else 1.0 for count in counts]
 
 
-def _refuse_own_loop(config: Config, federation: Federation, optimiser: ServerOptimiser) -> None:
-    needs = {
-        "training.personalise": config.training.personalise,
-        "data.class_weights": config.data.class_weights,
-        'training.server_optimiser = "shrinkage"': isinstance(optimiser, Shrinkage),
-    }
+def _refuse_own_loop(config: Config, federation: Federation) -> None:
+    needs = {"training.personalise": config.training.personalise, "data.class_weights": config.data.class_weights}
     if federation.model.own_loop and (setting := next((key for key, is_set in needs.items() if is_set), None)):
         raise InputError(f"{setting} is part of the built-in local loop, and clients have a local_train. Remove one.")
 
@@ -212,8 +203,7 @@ def _server_rate(optimiser: ServerOptimiser, cohort: float, clients: int, rounds
     if optimiser.usual_rate is None:
         return 1.0
     coverage = max(cohort / (cohort + _HALF_RATE_COHORT), 0.9 * cohort / clients)
-    most = 4 if isinstance(optimiser, Shrinkage) else 2
-    return optimiser.usual_rate * coverage * min(most, math.sqrt(_REFERENCE_ROUNDS / rounds))
+    return optimiser.usual_rate * coverage * min(2, math.sqrt(_REFERENCE_ROUNDS / rounds))
 
 
 def _aggregator(

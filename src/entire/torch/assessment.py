@@ -15,7 +15,7 @@ from entire.torch.losses import Loss
 from entire.torch.network import Network
 from entire.torch.objective import Objective
 from entire.torch.own_loop import OwnLoop
-from entire.torch.personal import personal_part
+from entire.torch.personal import own_part
 
 
 def assess(
@@ -39,7 +39,7 @@ def assess(
     network.load(weights, as_saved=True)
     part = None
     if local.personalise and has_rows:
-        part = personal_part(Objective(network, loss), training, local, slopes=request.evaluate, min_count=floor)
+        part = own_part(Objective(network, loss), training, local, slopes=request.slopes, min_count=floor)
     if part is not None and not (np.abs(part) < 1e30).all():
         part = None
     answer = Assessment(intercept=None if part is None else part.tolist())

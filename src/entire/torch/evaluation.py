@@ -15,13 +15,13 @@ from entire.core.seeding import seeded
 from entire.core.weights import Weights
 from entire.data.batches import moved, tensors_of
 from entire.data.examples import AnyDataset, batch, has_own_collate, size
+from entire.evaluation.personal import personal_shifts
 from entire.evaluation.predictions import EvaluationResult, Intercepts
 from entire.torch.eval_batches import eval_batch_size, joined
 from entire.torch.eval_totals import Totals, are_readable, read_predictions
 from entire.torch.losses import Loss, ignored_label, is_pytorchs
 from entire.torch.network import Network
 from entire.torch.objective import ModelOutput, Objective, on_outputs, scores_of
-from entire.torch.personal import personal_shifts
 
 Metric: TypeAlias = Callable[[Tensor, Tensor], Any]
 _CPU = torch.device("cpu")

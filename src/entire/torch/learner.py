@@ -1,5 +1,6 @@
 """The PyTorch learner: any `nn.Module`, trained by local steps whose mean the server descends along."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
@@ -26,7 +27,6 @@ from entire.ledger.state import StoredState
 from entire.screening.examiner import bytes_a_client
 from entire.screening.screen import Screen
 from entire.server.learner import Learner, ModelFacts, Turn
-from entire.server.optimisers.shrinkage.optimiser import Shrinkage
 from entire.server.privacy.policy import privacy_policy
 from entire.server.selection import Criterion
 from entire.torch import checkpoint
@@ -43,6 +43,7 @@ from entire.torch.trainer import learnt_norms
 from entire.torch.workers import Workers
 
 _ADAPTER_SHARE = 0.1
+_RIDGES = {"linear": 0.03, "mlp": 0.1}  # On a table, times the root of its width. Chosen on synthetic ones.
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,9 @@ class TorchLearner(Learner):
         self.layout, self.clients_test_examples = self.network.layout, self.evaluator.clients_examples
         self.arithmetic = self.clients.workers.arithmetic if self.clients else ""
         self._first = self.network.read()
+        if "features" in (self.encoding or {}) and self.config.model.name in _RIDGES:
+            first, *_, last = self.layout.shapes.values()
+            self.table_shape = first[1], last[0]
 
     @property
     def works_ahead(self) -> bool:  # type: ignore[override]
@@ -86,11 +90,7 @@ class TorchLearner(Learner):
         return self.clients
 
     def first_weights(self, config: ResolvedConfig) -> Weights:
-        """`shrinkage` needs a model of its own form."""
-        if not config.training.reports_fit or config.model.start:
-            return self._first
-        first = Shrinkage.first_parameters(self.layout.shapes, Randomness.from_seed(config.seed).seed("model"))
-        return Weights(first.astype(self._first.parameters.dtype))
+        return self._first
 
     def work(self, weights: Weights, local: LocalTraining, turn: Turn) -> Weights:
         return self._clients.workers.trainer.train(weights, local, [turn])[0]
@@ -159,12 +159,12 @@ class TorchLearner(Learner):
         return ModelFacts(
             update_bytes=parameters.nbytes,
             own_loop=bool(self.clients and self.clients.work.own_loop),
-            tabular=validation.is_tabular(self),
             class_counts=self.class_counts,
             adapter=parameters.nbytes < _ADAPTER_SHARE * self.network.frozen.size,
             learnt_norms=learnt_norms(self.network.module),
             screen_bytes=self.config.screening.enabled * sketches,
             has_reference=self.reference is not None,
+            ridge=_RIDGES[self.config.model.name] * math.sqrt(self.table_shape[0]) if self.table_shape else 0,
         )
 
     def screen(self, config: Config, state: State, secret: Randomness) -> Screen:

@@ -76,11 +76,3 @@ def model_named(name: str, spec: ModelSpec, seed: int, folder: Path | None) -> n
                 ".input_shape and .outputs, and must return a torch.nn.Module."
             ) from error
     return model
-
-
-def is_shallow(model: nn.Module) -> bool:
-    """Whether it is built as `linear` or `mlp` is, of any width, with every weight and bias trained."""
-    layers = list(model) if type(model) is nn.Sequential else [model]
-    kinds = [type(layer) for layer in layers if type(layer) is not nn.Flatten]
-    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    return kinds in ([nn.Linear], [nn.Linear, nn.ReLU, nn.Linear]) and len(trained) == 2 * kinds.count(nn.Linear)

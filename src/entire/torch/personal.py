@@ -1,49 +1,60 @@
-"""A client's own part of the saved model: an intercept and, on a table, a small correction to each input's slope.
+"""A client's own part of a network. It is not kept between rounds, so resuming and spot checks need nothing more."""
 
-It is one flat array, whose rows hold a value for each output: first the intercept, then a row for each input.
-"""
+from collections.abc import Sequence
+from contextlib import nullcontext
 
 import numpy as np
+import torch
 from torch import nn
 
 from entire.config.resolved import LocalTraining
 from entire.core.arrays import Array
+from entire.core.seeding import deterministic, seeded
 from entire.core.weights import Weights
-from entire.data.examples import AnyDataset, batch, size
-from entire.torch.client_statistics import EXAMPLES_OUTWEIGHED, PRECISION, client_statistics
+from entire.data.examples import AnyDataset, Examples, batch, size
+from entire.evaluation.personal import personal_part
 from entire.torch.network import Network
 from entire.torch.objective import Objective
 
-_SLOPE_STIFFNESS = 20  # A slope's prior is so many times as tight as the intercept's.
-_MOST_VALUES = 2000
+_STACKED_BATCH = 2048
 
 
-def personal_part(
-    objective: Objective, dataset: AnyDataset, local: LocalTraining, *, slopes: bool, min_count: int = 1
-) -> Array | None:
-    """The most probable one at the network's present weights. Slopes need inputs on one scale, as a table's are."""
-    network, intercept = objective.network, client_statistics(objective, dataset, local).intercept
-    if intercept is None or not (slopes and local.reports_fit):
-        return intercept
-    parts = objective.split_batch(batch(dataset, np.arange(size(dataset)), network.device))
-    inputs, targets = parts.inputs, parts.targets
-    if len(intercept) * inputs[0].numel() > _MOST_VALUES:
-        return intercept
-    outputs = network.module.eval()(inputs).numpy(force=True).astype(float).reshape(len(targets), -1)
-    design, labels = _with_ones(inputs.numpy(force=True)), targets.numpy(force=True)
-    # The slope of an input in which a few rows alone stand out would be their residuals.
-    unusual = np.count_nonzero(design != np.median(design, axis=0), axis=0)
-    design[:, (unusual > 0) & (unusual < min_count)] = 0
-    stiffness = np.append(1, np.full(design.shape[1] - 1, _SLOPE_STIFFNESS))
-    if not np.isfinite(outputs).all():
-        return intercept
-    if labels.dtype.kind == "f":
-        curvature = design.T @ design + np.diag(EXAMPLES_OUTWEIGHED * stiffness)
-        part = np.linalg.solve(curvature, design.T @ (labels.reshape(outputs.shape) - outputs))
-    else:
-        weights = np.array(local.class_weights)[labels] if local.class_weights else np.ones(len(labels))
-        part = _for_classes(design, outputs, np.eye(outputs.shape[1])[labels], weights, PRECISION * stiffness)
-    return part.astype(np.float32).ravel()
+def own_part(
+    objective: Objective, dataset: AnyDataset, local: LocalTraining, *, slopes: bool = False, min_count: int = 1
+) -> Array:
+    """At the weights that the network holds."""
+    device = objective.network.device
+    with nullcontext() if isinstance(dataset, Examples) else seeded(0, device):  # It may augment at random.
+        outputs, targets = _read(objective, dataset, local.batch_size)  # A large model may have room for no more.
+        whole = objective.split_batch(batch(dataset, np.arange(size(dataset)), device)) if slopes else None
+    inputs = None if whole is None else whole.inputs.numpy(force=True)
+    return personal_part(outputs, targets, local.class_weights, inputs, min_count)
+
+
+def stacked_intercepts(
+    objective: Objective, weights: Weights, datasets: Sequence[Examples], local: LocalTraining
+) -> Array:
+    """Of a small network, for clients whose examples are rows of the same tensors, in one pass."""
+    objective.network.load(weights)
+    joined = Examples(datasets[0].inputs, datasets[0].targets, np.concatenate([own.rows for own in datasets]))
+    ends = np.cumsum([len(own) for own in datasets])[:-1]
+    outputs, targets = (np.split(whole, ends) for whole in _read(objective, joined, _STACKED_BATCH))
+    return np.array([personal_part(own, true, local.class_weights) for own, true in zip(outputs, targets, strict=True)])
+
+
+@torch.no_grad()
+def _read(objective: Objective, dataset: AnyDataset, length: int) -> tuple[Array, Array]:
+    """The outputs and the targets."""
+    network, examples, outputs, targets = objective.network, size(dataset), [], []
+    network.module.eval()
+    with deterministic(network.device):
+        for rows in np.split(np.arange(examples), range(length, examples, length)):
+            parts = objective.split_batch(batch(dataset, rows, network.device))
+            scores = objective.apply(parts).scores
+            assert scores is not None
+            outputs.append(scores.double().view(len(rows), -1).numpy(force=True))
+            targets.append(parts.targets.numpy(force=True))
+    return np.concatenate(outputs), np.concatenate(targets)
 
 
 def shifted(network: Network, weights: Weights, shift: Array) -> Weights | None:
@@ -55,27 +66,3 @@ def shifted(network: Network, weights: Weights, shift: Array) -> Weights | None:
     parameters = weights.parameters.copy()
     parameters[-len(shift) :] += shift
     return Weights(parameters, weights.buffers)
-
-
-def personal_shifts(part: Array, inputs: Array, outputs: int) -> Array:
-    """What the part adds to the outputs of each of these examples."""
-    rows = part.reshape(-1, outputs)
-    return np.asarray(_with_ones(inputs) @ rows if len(rows) > 1 else np.repeat(rows, len(inputs), axis=0))
-
-
-def _with_ones(inputs: Array) -> Array:
-    return np.column_stack([np.ones(len(inputs)), inputs.reshape(len(inputs), -1)])
-
-
-def _for_classes(design: Array, outputs: Array, truth: Array, weights: Array, precisions: Array) -> Array:
-    from scipy.optimize import minimize
-    from scipy.special import log_softmax
-
-    def objective(flat: Array) -> tuple[float, Array]:
-        part = flat.reshape(len(precisions), -1)
-        logs, pull = log_softmax(outputs + design @ part, axis=1), precisions[:, None] * part
-        value = np.sum(pull * part) / 2 - weights @ np.sum(truth * logs, axis=1)
-        return float(value), (pull + (weights * design.T) @ (np.exp(logs) - truth)).ravel()
-
-    start = np.zeros(len(precisions) * outputs.shape[1])
-    return np.asarray(minimize(objective, start, jac=True, method="L-BFGS-B", options={"ftol": 1e-12}).x)

@@ -10,15 +10,14 @@ from torch import Tensor, nn
 from entire.config.resolved import LocalTraining
 from entire.core.arrays import Array
 from entire.core.seeding import seeded
-from entire.core.weights import Assignment, Weights
+from entire.core.weights import Assignment, PersonalUpdate, Weights
 from entire.data.examples import AnyDataset, as_given, batch, size
 from entire.server.learner import Turn
-from entire.server.optimisers.shrinkage.fit import FittedUpdate
-from entire.torch.client_statistics import ClientStatistics, client_statistics
 from entire.torch.losses import Loss, class_weighted
 from entire.torch.network import Network
 from entire.torch.objective import Objective
 from entire.torch.own_loop import LocalSettings, LoopRunner, OwnLoop
+from entire.torch.personal import own_part
 
 
 class Trainer(Protocol):
@@ -52,19 +51,14 @@ def learnt_norms(model: nn.Module) -> list[str]:
 
 
 class PlainTrainer:
-    """One client at a time, with autograd or with the user's own loop. One with under `min_count` rows tells no fit."""
+    """One client at a time, with autograd or with the user's own loop."""
 
     group_size = 1
 
     def __init__(
-        self,
-        network: Network,
-        datasets: Sequence[AnyDataset],
-        loss: Loss,
-        own_loop: OwnLoop | None = None,
-        min_count: int = 1,
+        self, network: Network, datasets: Sequence[AnyDataset], loss: Loss, own_loop: OwnLoop | None = None
     ) -> None:
-        self.objective, self._min_count = Objective(network, loss), min_count
+        self.objective = Objective(network, loss)
         self.loop = None if own_loop is None else LoopRunner(network, own_loop)
         self._network, self.datasets, self._batch_norms = network, datasets, batch_norms(network.module)
 
@@ -73,12 +67,12 @@ class PlainTrainer:
         for turn in turns:
             dataset, assignment = self.datasets[turn.dataset], turn.assignment
             network.load(weights)
-            seen, rate = client_statistics(self.objective, dataset, local), local.rate(size(dataset))
-            caution = seen.caution(rate * local.steps(size(dataset)))
+            intercept = own_part(self.objective, dataset, local) if local.personalise else None
+            rate = local.rate(size(dataset))
             self.put_in_training(local)
             with seeded(assignment.seed, network.device), torch.enable_grad():
                 if self.loop is None:
-                    self._descend(dataset, local, assignment, seen.intercept, caution)
+                    self._descend(dataset, local, assignment, intercept)
                     trained = network.read()
                 else:
                     settings = LocalSettings(local.local_epochs, local.batch_size, rate, network.device)
@@ -86,18 +80,12 @@ class PlainTrainer:
             change = trained.parameters
             if change.shape == weights.parameters.shape:  # Or the server will reject it.
                 change -= weights.parameters
-                if caution != 1:
-                    change /= caution
-            updates.append(self.update(Weights(change, trained.buffers), seen, dataset))
+            updates.append(PersonalUpdate(change, trained.buffers, intercept))
         return updates
 
     def work(self, weights: Weights, local: LocalTraining, assignment: Assignment) -> Weights:
         """The update from the first data set."""
         return self.train(weights, local, [Turn(0, assignment)])[0]
-
-    def update(self, change: Weights, seen: ClientStatistics, dataset: AnyDataset) -> FittedUpdate:
-        told = seen if size(dataset) >= self._min_count else ClientStatistics()
-        return FittedUpdate(change.parameters, change.buffers, told.fit, told.intercept)
 
     def put_in_training(self, local: LocalTraining) -> None:
         self._network.module.train().zero_grad()
@@ -127,15 +115,15 @@ class PlainTrainer:
         return (applied.checked_loss if checked else applied.loss)(self.objective.loss)
 
     def _descend(
-        self, dataset: AnyDataset, local: LocalTraining, assignment: Assignment, intercept: Array | None, caution: float
+        self, dataset: AnyDataset, local: LocalTraining, assignment: Assignment, intercept: Array | None
     ) -> None:
         network, examples = self._network, size(dataset)
-        parameters, rate = list(network.trainable.values()), local.rate(examples) * caution
+        parameters, rate = list(network.trainable.values()), local.rate(examples)
         adamw = torch.optim.AdamW(parameters, rate, fused=True) if local.local_optimiser == "adamw" else None
         shift = None if intercept is None else torch.tensor(intercept, device=network.device)
         nudges = []
         if assignment.correction is not None:
-            nudges = network.tensors(assignment.correction / (local.steps(examples) / caution))
+            nudges = network.tensors(assignment.correction / local.steps(examples))
         for order in shuffles(examples, local.local_epochs, assignment.seed):
             for start in range(0, examples, local.batch_size):
                 indices = order[start : start + local.batch_size]
@@ -144,7 +132,7 @@ class PlainTrainer:
                     if adamw:
                         _adamw_step(adamw, parameters)
                     else:
-                        _sgd_step(parameters, rate * local.batch_weight(len(indices), examples))
+                        _sgd_step(parameters, rate)
                     for parameter, nudge in zip(parameters, nudges, strict=False):
                         parameter.add_(nudge)
 

@@ -98,9 +98,9 @@ def check_table(approval: Approval, table: TableTask | None) -> None:
 
 
 def check_work(approval: Approval, local: LocalTraining) -> None:
-    """The rate and the batch are left to the recipe, which chooses them once it knows who has signed."""
+    """The rate is left to the recipe, which chooses it once it knows who has signed."""
     plan, fixed = approval.proposal.plan, {"local_epochs", "local_optimiser", "personalise"}
-    if local.model_dump(include=fixed) != plan.local.model_dump(include=fixed) or (plan.private and local.reports_fit):
+    if local.model_dump(include=fixed) != plan.local.model_dump(include=fixed):
         raise InputError("The server asks for other training than the approved plan has.")
 
 

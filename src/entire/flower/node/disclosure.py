@@ -78,11 +78,9 @@ class Disclosure:
             return
         digest = " and their digest" if plan.screening.spot_checks else ""
         yield f"At sign-up: your public key, the item that you pick, and the number of your training rows{digest}."
-        yield "In each round: the change that training makes to the model."
+        intercept = ", and your intercept" if plan.local.personalise and not plan.private else ""
+        yield f"In each round: the change that training makes to the model{intercept}."
         if not plan.private:
-            yield "With it: three means of how the model fits" + (
-                ", and your intercept." if plan.local.personalise else "."
-            )
             yield "At the close: scores on your held-out rows, as sums and pooled counts."
             yield "Before sign-up: your headers, and this summary of your training rows."
 

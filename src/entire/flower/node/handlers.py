@@ -13,7 +13,7 @@ from torch import nn
 
 from entire.core.errors import InputError
 from entire.core.text import visible
-from entire.core.weights import Assignment, Weights
+from entire.core.weights import Assignment, PersonalUpdate, Weights
 from entire.data.examples import AnyDataset, Collate, packed
 from entire.flower import messages
 from entire.flower.messages import frozen_digest, tensors_digest
@@ -21,7 +21,6 @@ from entire.flower.node.job import AppParts, NodeJob
 from entire.flower.node.receipts import keep
 from entire.flower.node.settings import NodeConfig
 from entire.flower.node.signup import accepts, decide, would_sign
-from entire.server.optimisers.shrinkage.fit import FittedUpdate
 from entire.torch.losses import Loss
 from entire.torch.network import Network
 from entire.torch.own_loop import OwnLoop
@@ -126,10 +125,8 @@ class Handlers:
         start = time.perf_counter()
         update = trainer.work(weights, task.local, assignment)
         _log.info("entire: trained round %s in %.3g seconds.", standing.round, time.perf_counter() - start)
-        assert isinstance(update, FittedUpdate)
-        reply.fit, personal = update.fit, {}
-        if update.intercept is not None and standing.terms.epsilon is None:  # In case it is away at the close.
-            personal["intercept"] = update.intercept
+        intercept = update.intercept if isinstance(update, PersonalUpdate) and standing.terms.epsilon is None else None
+        personal = {} if intercept is None else {"intercept": intercept}  # In case it is away at the close.
         return messages.pack(reply, changes={"all": update.parameters}, buffers=update.buffers, personal=personal)
 
     def assess(self, content: RecordDict, config: NodeConfig) -> RecordDict:

@@ -29,7 +29,6 @@ from entire.ledger.receipts import ReceiptSigner
 from entire.server.fleet import Answer, Invitation, Reply, Round
 from entire.server.learner import WRONG_FORM
 from entire.server.offer import Offer, Profile
-from entire.server.optimisers.shrinkage.fit import Fit, FittedUpdate
 from entire.server.privacy.policy import privacy_policy
 from entire.torch.network import Network
 
@@ -135,8 +134,8 @@ class FlowerFleet:
             if invitation.client in online
         )
         for client, content in self._transport.exchange(f"train.{messages.TRAIN}", outgoing, current.deadline, dated):
-            told = self._note(client, content)
-            update = content if isinstance(content, Failure) else self._update(content, weights, told.fit)
+            self._note(client, content)
+            update = content if isinstance(content, Failure) else self._update(content, weights)
             if isinstance(update, Weights) and isinstance(content, RecordDict) and current.local.personalise:
                 self._keep_intercept(client, content)
             yield Reply(client, current.number, current.attempt, update)
@@ -205,12 +204,10 @@ class FlowerFleet:
         """It is first needed once the network has the run's own frozen weights."""
         return frozen_digest(self._network)
 
-    def _note(self, client: str, content: RecordDict | Failure) -> messages.Acknowledgement:
+    def _note(self, client: str, content: RecordDict | Failure) -> None:
         with suppress(KeyError, ValueError):
             if isinstance(content, RecordDict):
                 self._acknowledged[client] = messages.body_of(content, messages.Acknowledgement)
-                return self._acknowledged[client]
-        return messages.Acknowledgement()
 
     def _keep_intercept(self, client: str, content: RecordDict) -> None:
         told = None
@@ -250,7 +247,7 @@ class FlowerFleet:
         )
         return self._with(model, invitation.client, task, assignment.correction)
 
-    def _update(self, content: RecordDict, sent: Weights, fit: Fit | None) -> Weights | Failure:
+    def _update(self, content: RecordDict, sent: Weights) -> Weights | Failure:
         """The coordinator checks the shapes, the types and the values."""
         # Names first: a stranger could have one large array read under very many of them.
         for group, names in (("changes", ["all"]), ("buffers", list(sent.buffers))):
@@ -260,7 +257,7 @@ class FlowerFleet:
             changes, buffers = messages.arrays_of(content, "changes"), messages.arrays_of(content, "buffers")
         except Exception:  # Bytes from a stranger can make a parser raise nearly anything.
             return UNREADABLE
-        return FittedUpdate(changes["all"], buffers, fit)
+        return Weights(changes["all"], buffers)
 
 
 def _allowance(network: Network) -> Allowance:

@@ -137,7 +137,10 @@ def _outcome(books: Books, member: Member, signer: ReceiptSigner, out: Path) -> 
         table=TableTask.of(config, books.opened.encoding),
         notice=messages.Notice(receipt=signer.receipt("settled", member.client)),
         request=Request(
-            local=config.training.local, min_count=config.data.min_count, alone=training_alone(config, signed)
+            local=config.training.local,
+            min_count=config.data.min_count,
+            slopes=True,
+            alone=training_alone(config, signed),
         ),
         personal=closed.personal.get(member.client) if is_entitled else None,
     )

@@ -15,7 +15,13 @@ from entire.ledger.books import Books
 from entire.ledger.database import FORMAT_VERSION, connected, create_tables, format_version
 from entire.ledger.folder import LEDGER, BusyError, held_by_this_thread, locked
 from entire.ledger.journal import Ledger
-from entire.ledger.migrations import format1
+from entire.ledger.migrations import format1, shrinkage
+from entire.ledger.migrations.shrinkage import drop_optimiser_state as drop_optimiser_state
+from entire.ledger.migrations.shrinkage import is_repeatable as is_repeatable
+from entire.ledger.migrations.shrinkage import optimiser_warnings as optimiser_warnings
+from entire.ledger.migrations.shrinkage import refuse_unrepeatable as refuse_unrepeatable
+from entire.ledger.migrations.shrinkage import sample_heading as sample_heading
+from entire.ledger.migrations.shrinkage import stored_settings as stored_settings
 
 _OTHER_COMMAND_SECONDS = 2  # It may be migrating the same ledger.
 _CANNOT_GO_ON = (
@@ -90,8 +96,8 @@ def is_same_data(period: entries.PeriodOpened, digest: str | None) -> bool:
 def requested_settings(books: Books) -> dict[str, Any]:
     """What the operator asked for in the latest period. Format 1 kept the resolved settings alone, so those stand."""
     if (requested := books.period.opened.requested) is not None:
-        return requested
-    settings = {name: values for name, values in books.period.opened.settings.items() if name != "screening"}
+        return shrinkage.without_it(requested)
+    settings = {name: values for name, values in stored_settings(books.period).items() if name != "screening"}
     kept = TrainingSection.model_fields.keys() - {"workers"}
     return settings | {"training": {key: value for key, value in settings["training"].items() if key in kept}}
 

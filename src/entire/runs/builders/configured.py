@@ -161,7 +161,6 @@ class ConfiguredBuilder(JobBuilder):
             client_tests={name: tensors(rows) for name, rows in client_tests(corpus, set(datasets)).items()},
             test_owners=corpus.test_owners,
             validation_owners=validation.owners,
-            dealt=corpus.owners is None,
             encoding=corpus.preprocessing if encoding is None else encoding,
         )
         job = simulation.job(config, earlier)

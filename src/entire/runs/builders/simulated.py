@@ -46,7 +46,6 @@ class Simulation:
     """A model and simulated clients. `datasets` and `costs`, for the whole run, are in the order of their names.
 
     `client_tests` has the clients' own held-out examples. The owners name the client of each of the server's examples.
-    Clients that were `dealt` their examples have one holder between them.
     """
 
     model: nn.Module
@@ -61,7 +60,6 @@ class Simulation:
     client_tests: Mapping[str, AnyDataset] = field(default_factory=dict)
     test_owners: Array | None = None
     validation_owners: Array | None = None
-    dealt: bool = False
     encoding: dict[str, Any] | None = None
 
     def job(self, config: Config, earlier: Sequence[Roster] = ()) -> Job:
@@ -95,7 +93,7 @@ class Simulation:
         initial = network.read()
         owners = {f"the client {name!r}": dataset for name, dataset in self.datasets.items()}
         first = next(iter(owners))
-        trainer = choose_trainer(network, datasets, self.loss, self.own_loop, first, 1 if self.dealt else floor)
+        trainer = choose_trainer(network, datasets, self.loss, self.own_loop, first)
         workers = Workers(trainer, network, config.training, has_own_loop=self.own_loop is not None)
         self._check_client_tests(network)
         labelled, objective = config.training.personalise or config.data.class_weights, Objective(network, self.loss)

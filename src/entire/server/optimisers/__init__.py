@@ -2,7 +2,6 @@
 
 from entire.server.optimisers.base import Adam, ServerOptimiser
 from entire.server.optimisers.muon import Muon
-from entire.server.optimisers.shrinkage.optimiser import Shrinkage
 from entire.server.optimisers.whitened import Whitened
 
-OPTIMISERS = {"sgd": ServerOptimiser, "adam": Adam, "muon": Muon, "whitened": Whitened, "shrinkage": Shrinkage}
+OPTIMISERS = {"sgd": ServerOptimiser, "adam": Adam, "muon": Muon, "whitened": Whitened}

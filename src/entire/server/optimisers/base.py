@@ -1,5 +1,6 @@
 """Server optimisers: from the aggregated step u to the change in the parameters."""
 
+import math
 from typing import Any, Protocol
 
 import numpy as np
@@ -58,6 +59,14 @@ class Rates(Protocol):
     def server_momentum(self) -> float: ...
     @property
     def server_decay(self) -> float: ...
+
+
+def with_ridge(step: Array, parameters: Array, shapes: Shapes, ridge: float, examples: float) -> Array:
+    """Weights, but no biases, are pulled to 0. The pull falls as a gradient's sampling noise does."""
+    if not ridge:
+        return step
+    is_weight = np.repeat([len(shape) > 1 for shape in shapes.values()], list(map(math.prod, shapes.values())))
+    return np.asarray(step - ridge / math.sqrt(examples) * is_weight * parameters, step.dtype)
 
 
 def parameter_change(

@@ -10,10 +10,10 @@ from entire.core.arrays import Array
 from entire.core.weights import Weights
 from entire.data.examples import Examples
 from entire.server.learner import Turn
-from entire.torch.client_statistics import stacked_statistics
 from entire.torch.fast.compiled import CompiledKernel, Stack
 from entire.torch.fast.layers import Layer
 from entire.torch.network import Network
+from entire.torch.personal import stacked_intercepts
 from entire.torch.trainer import PlainTrainer, shuffles
 
 _PATTERNS = 16
@@ -48,26 +48,16 @@ class CompiledTrainer:
         labels = self._targets[rows].reshape(pulls.shape)
         if local.class_weights:
             pulls *= np.array(local.class_weights, np.float32)[labels]
-        seen = stacked_statistics(self._plain.objective, weights, datasets, local)
-        travels = [local.rate(len(own)) * count for own, count in zip(datasets, steps, strict=True)]
-        cautions = np.array([[one.caution(travel)] for one, travel in zip(seen, travels, strict=True)], np.float32)
-        if local.reports_fit:
-            pulls *= cautions[:, :, None]
-        shifts = np.array([one.intercept for one in seen])[:, :, None] if local.personalise else None
+        shifts = None
+        if local.personalise:
+            shifts = stacked_intercepts(self._plain.objective, weights, datasets, local)[:, :, None]
         nudges = None
         if turns[0].assignment.correction is not None:
             nudges = np.empty((len(turns), len(weights.parameters)), np.float32)
-            for nudge, turn, count, (caution,) in zip(nudges, turns, steps, cautions, strict=True):
-                np.divide(np.asarray(turn.assignment.correction), count / caution, out=nudge)
+            for nudge, turn, count in zip(nudges, turns, steps, strict=True):
+                np.divide(np.asarray(turn.assignment.correction), count, out=nudge)
         stack = Stack(steps, rows, labels, pulls, shifts, nudges)
-
-        def updates() -> list[Weights]:
-            changes = self.kernel.changes(weights.parameters, stack)
-            if local.reports_fit:
-                changes /= cautions
-            return list(map(self._plain.update, map(Weights, changes), seen, datasets))
-
-        return updates
+        return lambda: list(map(Weights, self.kernel.changes(weights.parameters, stack)))
 
     def _batches(self, turns: Sequence[Turn], local: LocalTraining, steps: int) -> tuple[Array, Array]:
         """A stack's rows and pulls."""
@@ -91,7 +81,7 @@ class CompiledTrainer:
             places = np.arange(local.steps(examples) // local.local_epochs * width).reshape(-1, width)
             real, epochs = places < examples, np.arange(local.local_epochs)[:, None, None]
             lengths = real.sum(axis=1, keepdims=True)
-            pulls = real * local.rate(examples) / lengths * local.batch_weight(lengths, examples)
+            pulls = real * local.rate(examples) / lengths
             pattern = (places % examples + examples * epochs).reshape(-1, width), np.tile(pulls, (len(epochs), 1))
             self._patterns[examples, width] = pattern
         return pattern

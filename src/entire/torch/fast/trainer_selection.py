@@ -20,15 +20,10 @@ from entire.torch.trainer import PlainTrainer, Trainer
 
 
 def choose_trainer(
-    network: Network,
-    datasets: Sequence[AnyDataset],
-    loss: Loss,
-    own_loop: OwnLoop | None,
-    owner: str = "a client",
-    min_count: int = 1,
+    network: Network, datasets: Sequence[AnyDataset], loss: Loss, own_loop: OwnLoop | None, owner: str = "a client"
 ) -> Trainer:
     """It tries the model on the first data set, which is that of `owner`."""
-    plain = PlainTrainer(network, datasets, loss, own_loop, min_count)
+    plain = PlainTrainer(network, datasets, loss, own_loop)
     if own_loop is not None:
         return plain
     with seeded(0, network.device):

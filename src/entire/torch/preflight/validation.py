@@ -4,61 +4,26 @@ import json
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from entire.core.errors import InputError, suggestion
 from entire.evaluation.metrics import Units
 from entire.ledger.folder import PREPROCESSING
-from entire.server.method import make_optimiser
-from entire.server.optimisers.shrinkage.linear_decomposition import LinearDecomposition
-from entire.server.optimisers.shrinkage.optimiser import Shrinkage
 from entire.server.privacy.policy import privacy_policy
 from entire.server.selection import Criterion
 from entire.torch.losses import is_plain_cross_entropy, is_squared_error
-from entire.torch.models import is_shallow
 from entire.torch.warm_start import start_file
 
 if TYPE_CHECKING:
     from entire.torch.learner import TorchLearner
 
 
-def is_tabular(learner: "TorchLearner") -> bool:
-    """A built-in dense model, on a table that the product has encoded."""
-    return (
-        "features" in (learner.encoding or {})
-        and ":" not in learner.config.model.name
-        and _can_shrink(learner)
-        and suits_shrinkage(learner)
-    )
-
-
 def check_settings(learner: "TorchLearner") -> list[str]:
     """Refuse what cannot work. Returns warnings about what works only in part."""
     config, training = learner.config, learner.config.training
-    if isinstance(make_optimiser(config, training.server_optimiser or "sgd"), Shrinkage):
-        _check_shrinkage(learner)
     if config.data.class_weights:
         _check_class_weights(learner)
     if training.selects:
         _check_selection(learner)
     return [*start_warnings(learner), *(_personal_warnings(learner) if training.personalise else ())]
-
-
-def _check_shrinkage(learner: "TorchLearner") -> None:
-    setting = 'training.server_optimiser = "shrinkage"'
-    if not _can_shrink(learner):
-        raise InputError(
-            f"{setting} takes a Linear layer, or a Sequential of Linear, ReLU and Linear, with plain cross-entropy or, "
-            "for one output, the mean squared error, and SGD as the local optimiser. Use those, or remove the key."
-        )
-    if not suits_shrinkage(learner):
-        raise InputError(f"{setting} can go on only from a model that it made itself. Remove it, or model.start.")
-
-
-def _can_shrink(learner: "TorchLearner") -> bool:
-    outputs, loss = list(learner.network.shapes.values())[-1], learner.evaluator.loss
-    suits = is_squared_error(loss) if outputs == (1,) else is_plain_cross_entropy(loss)
-    return suits and is_shallow(learner.network.module) and learner.config.training.local_optimiser == "sgd"
 
 
 def _check_class_weights(learner: "TorchLearner") -> None:
@@ -111,14 +76,6 @@ def _personal_warnings(learner: "TorchLearner") -> list[str]:
     if evaluator.test is not None and evaluator.owners is None:
         return ["The test examples belong to no client, so they are predicted without any personal part."]
     return []
-
-
-def suits_shrinkage(learner: "TorchLearner") -> bool:
-    """Of a warm start, whether an earlier run with `shrinkage` made it."""
-    if learner.config.model.start is None:
-        return True
-    decomposition, parameters = LinearDecomposition(learner.network.shapes), learner.network.read().parameters
-    return bool(np.allclose(decomposition.model(decomposition.of_model(parameters)), parameters, atol=1e-4))
 
 
 def start_warnings(learner: "TorchLearner") -> list[str]:

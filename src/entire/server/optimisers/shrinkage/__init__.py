@@ -1,1 +1,0 @@
-"""The server optimiser for tables, with its prior."""
