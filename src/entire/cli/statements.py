@@ -9,13 +9,10 @@ from typer import Argument, Option
 from entire.cli.options import Force, Json, RunFolder
 from entire.cli.terminal import save, show, show_json, warn
 from entire.core.errors import InputError
-from entire.ledger.client_history import ClientHistory
 from entire.ledger.dates import Span
-from entire.ledger.extracts import Extract, extract
+from entire.ledger.extracts import extract
 from entire.ledger.folder import check_destination, is_home
-from entire.ledger.past_periods import settings_of
-from entire.ledger.receipts import ReceiptSigner
-from entire.ledger.rulings import find_client
+from entire.ledger.receipts import statement_receipt
 from entire.reporting.accounts import holds_sheets, statement_csv, statement_document, statement_sheet
 
 
@@ -38,17 +35,16 @@ def statement(
     if out and out.suffix.lower() in (".csv", ".json", ".pdf", ".xlsx"):
         raise InputError(f"--out writes an HTML page, and {out} is not named like one. For a table, use --csv.")
     span = Span.between(start, end, ("--from", "--to"))
-    history = ClientHistory(client or "", span)
-    found = extract(folder, client, span, history.note if out else lambda *_: None)
+    found = extract(folder, client, span)
     warn(found.warnings)
     for path in filter(None, (out, receipt)):
         check_destination(path, force=force)
-    if out:
+    if out and client is not None:
         from entire.reporting.client_page import client_page
 
-        save(out, client_page(found, history, history.client), force=force)
-    if receipt:
-        save(receipt, _receipt(found, history.client, folder), force=force)
+        save(out, client_page(found, client), force=force)
+    if receipt and client is not None:
+        save(receipt, statement_receipt(found.books, client, folder), force=force)
 
     owed, part = found.statement, " ".join(filter(None, [client and f"of {client}", span.words]))
     if csv:
@@ -59,19 +55,6 @@ def statement(
         show_json(statement_document(owed))
     else:
         show(statement_sheet(owed, part=part), *holds_sheets(owed))
-
-
-def _receipt(found: Extract, client: str, folder: Path) -> str:
-    books = found.books
-    if not books.head:
-        raise InputError(
-            f"The ledger has format 1, without a hash to sign. `entire stop {folder}` brings it up to date."
-        )
-    own_key = settings_of(books.period, Path(books.opened.project.absolute)).own_key
-    return (
-        ReceiptSigner(books, folder, own_key).receipt("statement", books.members[find_client(books, client)].client)
-        + "\n"
-    )
 
 
 def status(

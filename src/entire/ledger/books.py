@@ -73,6 +73,7 @@ class Books:
 
     `time` and `head` are the latest entry's. A clock that was set back does not take `time` with it.
     `sampled` has, by client and period, the work that is out to be checked.
+    `timeline` has the entries with their times, less the invitations, which a round's end repeats.
     """
 
     opened: entries.Opened
@@ -88,6 +89,7 @@ class Books:
         self.rounds_completed = self.length = 0
         self.time, self.head, self.first_hash = datetime.min.replace(tzinfo=UTC), "", ""
         self.open_round: entries.Invited | None = None
+        self.timeline: list[tuple[datetime, entries.Entry]] = []
 
     @property
     def period(self) -> Period:
@@ -148,6 +150,8 @@ class Books:
         _require(isinstance(entry, entries.Opened) == (self.length == 0), "is out of order")
         _require(self.periods or isinstance(entry, entries.Opened | entries.PeriodOpened), "comes before any period")
         self._count(entry)
+        if not isinstance(entry, entries.Invited):
+            self.timeline.append((self.time, entry))
         self.length += 1
         self.head, self.first_hash = posted.hash, self.first_hash or posted.hash
 

@@ -7,7 +7,6 @@ from entire.contracts.money import Terms
 from entire.ledger import entries
 from entire.ledger.books import Books
 from entire.ledger.dates import Span
-from entire.ledger.extracts import is_called
 
 
 @dataclass(frozen=True)
@@ -43,25 +42,34 @@ class Event:
 
 @dataclass
 class ClientHistory:
-    """Collects a client's entries within a span, as the books count them. `client` is its id or its name."""
+    """A client's entries within a span."""
 
-    client: str
-    span: Span
     signings: list[Signing] = field(default_factory=list)
     work: list[Work] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
     payouts: list[Event] = field(default_factory=list)
-    _index: int | None = None
 
-    def note(self, posted: entries.Posted, books: Books) -> None:
-        entry, time = posted.entry, books.time
-        if isinstance(entry, entries.SignedUp):
-            self._note_sign_up(books)
-        if (index := self._index) is None or time < self.span.start:
-            return
+    @classmethod
+    def of(cls, books: Books, index: int, span: Span) -> "ClientHistory":
+        history, client, periods = cls(), books.members[index].client, iter(books.periods)
+        for time, entry in books.timeline:
+            if time >= span.end:
+                break
+            if isinstance(entry, entries.SignedUp):
+                period = next(periods)
+                if time <= span.start:
+                    history.signings.clear()  # Only the terms that were in force at the start matter.
+                if client in entry.clients:
+                    terms = entry.terms[entry.picks[entry.clients.index(client)]]
+                    history.signings.append(Signing(time, period.number, period.opened.rounds, terms))
+            elif time >= span.start:
+                history._note(entry, index, time)
+        return history
+
+    def _note(self, entry: entries.Entry, index: int, time: datetime) -> None:
         match entry:
             case entries.RoundEnded():
-                self._note_round(entry, index, books)
+                self._note_round(entry, index, time)
             case entries.Released() if index in entry.indexes:
                 what = "Released" if entry.target == "earned" else "Cleared, but held for a spot check"
                 self.events.append(Event(time, f"{what}: {entry.reason}", entry.amounts[entry.indexes.index(index)]))
@@ -75,21 +83,17 @@ class ClientHistory:
             case entries.Payout() if index in entry.indexes:
                 self.payouts.append(Event(time, str(entry.payout), entry.amounts[entry.indexes.index(index)]))
 
-    def _note_sign_up(self, books: Books) -> None:
-        if self._index is None:
-            named = (index for index, member in enumerate(books.members) if is_called(member, self.client))
-            self._index = books.indexes.get(self.client, next(named, None))
-        if books.time <= self.span.start:
-            self.signings.clear()  # Only the terms that were in force at the start matter.
-        if self._index is not None and not (member := books.members[self._index]).left:
-            self.signings.append(Signing(books.time, books.period.number, books.period.opened.rounds, member.terms))
-
-    def _note_round(self, ended: entries.RoundEnded, index: int, books: Books) -> None:
-        member = books.members[index]
+    def _note_round(self, ended: entries.RoundEnded, index: int, time: datetime) -> None:
         if index in ended.delivered:
             pay, held = ended.pay[ended.delivered.index(index)], any(index in own for own in ended.held.values())
-            verdict = f"failed: {member.fault}" if member.verdict == "failed" else member.verdict or ""
-            self.work.append(Work(books.time, ended.round, "delivered", verdict if ended.verdicts else "", pay, held))
+            self.work.append(Work(time, ended.round, "delivered", _verdict(ended.verdicts, index), pay, held))
         for group in ended.unpaid:
             if index in group.indexes:
-                self.work.append(Work(books.time, ended.round, f"{group.outcome}: {group.reason}"))
+                self.work.append(Work(time, ended.round, f"{group.outcome}: {group.reason}"))
+
+
+def _verdict(verdicts: entries.Verdicts | None, index: int) -> str:
+    if verdicts is None:
+        return ""
+    failures = (f"failed: {reason}" for reason, indexes in verdicts.failed.items() if index in indexes)
+    return next(failures, "abstained" if index in verdicts.abstained else "passed")

@@ -1,7 +1,7 @@
 """A statement for one client or one span of time, taken while the whole ledger is read and checked."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
@@ -48,10 +48,7 @@ def statement(
     return extract(given_path(folder), None if client is None else str(client), Span.between(start, end)).statement
 
 
-def extract(
-    folder: Path, client: str | None, span: Span, on_entry: Callable[[Posted, Books], None] = lambda *_: None
-) -> Extract:
-    """`on_entry` is called with each entry before the span's end, once the books have counted it."""
+def extract(folder: Path, client: str | None, span: Span) -> Extract:
     books, snapshots = Books(), list[Statement | None]()
 
     def snapshot() -> Statement | None:
@@ -65,8 +62,6 @@ def extract(
                 snapshots.append(snapshot())
                 del bounds[0]
             yield posted
-            if bounds:
-                on_entry(posted, books)
 
     with reading(folder) as ledger:
         books.read(watched(ledger.unread()))

@@ -6,7 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from entire.contracts.money import amount
+from entire.core.errors import InputError
 from entire.ledger.books import Books
+from entire.ledger.past_periods import settings_of
+from entire.ledger.rulings import find_client
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -83,3 +86,14 @@ def _terms(books: Books, index: int) -> dict[str, Any]:
     if not privacy or privacy["insecure_repeatable"]:  # Noise that anyone can remove promises nothing.
         return told
     return told | {"epsilon": terms.epsilon} | ({"delta": terms.delta} if terms.delta else {})
+
+
+def statement_receipt(books: Books, client: str, folder: Path) -> str:
+    """A line that vouches for the account of `client`, given by its id or its name, as the books stand."""
+    if not books.head:
+        raise InputError(
+            f"The ledger has format 1, without a hash to sign. `entire stop {folder}` brings it up to date."
+        )
+    own_key = settings_of(books.period, Path(books.opened.project.absolute)).own_key
+    member = books.members[find_client(books, client)]
+    return ReceiptSigner(books, folder, own_key).receipt("statement", member.client) + "\n"

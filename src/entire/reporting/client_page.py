@@ -7,11 +7,18 @@ from entire.contracts.money import amount
 from entire.core.text import Sheet, money, number
 from entire.ledger.client_history import ClientHistory
 from entire.ledger.extracts import Extract
+from entire.ledger.rulings import find_client
 from entire.reporting.accounts import payee
 from entire.reporting.page import Card, Part, page_text
 
 
-def client_page(extract: Extract, history: ClientHistory, name: str) -> str:
+def client_page(extract: Extract, name: str) -> str:
+    accounts = extract.statement.clients
+    return page_text(f"Statement for {payee(accounts[0]) if accounts else name}", *client_statement(extract, name), {})
+
+
+def client_statement(extract: Extract, name: str) -> tuple[list[Card], list[Part]]:
+    history = ClientHistory.of(extract.books, find_client(extract.books, name), extract.span)
     books, statement, span = extract.books, extract.statement, extract.span.words
     decimals, currency = books.opened.decimals, books.opened.currency
 
@@ -67,8 +74,7 @@ def client_page(extract: Extract, history: ClientHistory, name: str) -> str:
         ),
         Sheet("Rounds", ["time (UTC)", "outcome", "verdict", "note", "round", "pay"], work, "", 4),
     ]
-    title = f"Statement for {payee(account) if account else name}"
-    return page_text(title, cards, [Part("Summary", lines), *_parts(sheets)], {})
+    return cards, [Part("Summary", lines), *_parts(sheets)]
 
 
 _TERMS = "The level is the chance of being invited to a round. Running totals are rounded down to the smallest coin."

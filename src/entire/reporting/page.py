@@ -1,6 +1,7 @@
 """One self-contained HTML page, with its charts also saved as SVG files."""
 
 import base64
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -47,11 +48,19 @@ def write_page(folder: Path, title: str, cards: Sequence[Card], parts: Sequence[
 
 
 def page_text(title: str, cards: Sequence[Card], parts: Sequence[Part], images: Mapping[str, str]) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("entire.reporting"),
+    def source(chart: Chart) -> str:
+        return f"data:image/svg+xml;base64,{images[chart.name]}"
+
+    return templates().get_template("page.html").render(title=title, cards=cards, parts=parts, source=source)
+
+
+@functools.cache
+def templates(*packages: str) -> jinja2.Environment:
+    """The reports' templates, with those of other `packages` that build on them. All text is escaped."""
+    return jinja2.Environment(
+        loader=jinja2.ChoiceLoader([jinja2.PackageLoader(name) for name in (*packages, "entire.reporting")]),
         autoescape=True,
-        finalize=lambda value: visible(str(value)),
+        finalize=lambda value: value if hasattr(value, "__html__") else visible(str(value)),
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    return environment.get_template("page.html").render(title=title, cards=cards, parts=parts, images=images)

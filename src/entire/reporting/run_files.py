@@ -1,6 +1,5 @@
 """The files that a finished run leaves beside its model."""
 
-from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -8,13 +7,14 @@ import numpy as np
 from entire.contracts.agreed import Agreements
 from entire.contracts.audit import audit_offer
 from entire.core.files import write_whole
-from entire.core.text import counted, csv_bytes, money, number, percent, spread
+from entire.core.text import counted, csv_bytes, money, percent, spread
 from entire.ledger.books import Books
 from entire.ledger.folder import CLIENTS, METRICS, STATEMENT
-from entire.ledger.result import Progress, history_of, result_of
+from entire.ledger.result import history_of, result_of
 from entire.ledger.statement import Statement
 from entire.reporting.accounts import contracts_sheet, start_lines, statement_csv, statement_sheet, summary_lines
 from entire.reporting.charts import Chart, Series
+from entire.reporting.learning import learning_charts, main_score, score_card
 from entire.reporting.menu_charts import report_charts
 from entire.reporting.menus import audit_lines, offer_sheets
 from entire.reporting.page import Card, Part, write_page
@@ -42,17 +42,9 @@ def write_run_files(folder: Path, books: Books, *, redraw: bool = True) -> None:
     floor, agreements = settings["contracts"]["min_participation"], offered.agreements or Agreements()
     budget = settings["contracts"]["budget"] if books.period.number > 1 else float(result.budget)
     checked = agreements.audit(audit_offer(menu, offered.items, floor), menu.market, budget, floor)
-    followed = [name for name in result.metrics if name != "loss" and (name in measured or result.measured_at_clients)]
-    score = "accuracy" if "accuracy" in followed else next(iter(followed), "loss")
+    score = main_score(books)
     cards = [
-        Card(
-            f"Test {score}" if result.metrics else "Test accuracy",
-            (percent if score == "accuracy" else number)(result.metrics.get(score)),
-            f"after {counted(result.best_round or result.rounds_completed, 'round')}"
-            if result.metrics
-            else "not measured",
-            bad=result.stop_reason == "diverged",
-        ),
+        score_card(books),
         Card(
             "Spent",
             money(result.spent, statement.currency),
@@ -78,10 +70,7 @@ def write_run_files(folder: Path, books: Books, *, redraw: bool = True) -> None:
             charts=[] if agreements.cover_everyone else report_charts(menu),
             sheets=offer_sheets(menu, agreements, settings["training"]["rounds"], epsilons),
         ),
-        Part(
-            "Training",
-            charts=[*_learning_charts([*_round_zero(books), *history], score, statement), _delivery_chart(statement)],
-        ),
+        Part("Training", charts=[*learning_charts(books), _delivery_chart(statement)]),
         *quality_parts(books, result),
         Part("Pay", sheets=[contracts_sheet(statement), statement_sheet(statement, most=200)]),
         screening_part(books, statement),
@@ -91,39 +80,6 @@ def write_run_files(folder: Path, books: Books, *, redraw: bool = True) -> None:
         ),
     ]
     write_page(folder, "Federated run", cards, parts, redraw=redraw)
-
-
-def _round_zero(books: Books) -> list[Progress]:
-    return [Progress(0, 0, 0, Decimal(0), books.periods[0].opened.start_metrics, 1)]
-
-
-def _learning_charts(history: list[Progress], score: str, statement: Statement) -> list[Chart]:
-    rows = [row for row in history if score in row.metrics]
-    rows = [rows[index] for index in spread(len(rows), 1000)]
-    label, factor = ("test accuracy (%)", 100) if score == "accuracy" else (f"test {score}", 1)
-    pay = "pay, held included" if statement.held or statement.forfeited else "spent"
-    axes = {
-        "round": ("rounds", "round"),
-        "spent": ("money", f"{pay} ({statement.currency})" if statement.currency else pay),
-    }
-    return [
-        Chart(
-            f"learning-by-{noun}",
-            f"Test {score} against {noun}",
-            x_label,
-            label,
-            [
-                Series(
-                    "",
-                    [row.round if x == "round" else float(row.spent) for row in rows],
-                    [factor * row.metrics[score] for row in rows],
-                    "marked" if len(rows) <= 30 else "line",
-                )
-            ],
-        )
-        for x, (noun, x_label) in axes.items()
-        if rows
-    ]
 
 
 def _delivery_chart(statement: Statement) -> Chart:
