@@ -22,6 +22,7 @@ from entire.cli.options import (
 from entire.cli.terminal import complain, only_json, show, show_json, warn
 from entire.core.errors import InputError
 from entire.core.processes import loading_modules
+from entire.ledger.roster import Roster
 from entire.reporting.accounts import result_document
 from entire.reporting.status import home_blocks
 
@@ -44,8 +45,9 @@ def invite(
 
     if len(words) > 2 or words[-1].endswith(".toml"):
         raise InputError("Give a configuration and one name. Put a name with spaces in quotes.")
-    config = read_config(Path(words[0]) if len(words) == 2 else None, settings)
+    config = read_config(config_file := Path(words[0]) if len(words) == 2 else None, settings)
     made = invitations.invite(config, words[-1], out, to, examples=examples, days=days, force=force)
+    Roster(out).note_launch(config_file, settings or ())
     show(
         f"Wrote {to}, which is good until {made.expires:%Y-%m-%d %H:%M} UTC. Send it by a way that {made.name} trusts.",
         f"Your key is {fingerprint(made.key)}. The partner runs:",
@@ -69,6 +71,7 @@ def serve(
     with loading_modules():
         from entire.flower.server.programme import serve_programme
     _log_to_the_terminal(logging.INFO)
+    Roster(out).note_launch(config_file, settings or (), {"reference": reference, "validation": validation})
     try:
         with only_json(as_json):
             result = serve_programme(config, out, reference, validation)
@@ -114,12 +117,10 @@ def join(
     invitation = Invitation.read(file)
     prepare_flower()
     with loading_modules():
-        from entire.flower.node.consent import changes
-        from entire.flower.node.disclosure import disclose
-        from entire.flower.node.joining import proposal_for, run_node
+        from entire.flower.node.approving import review
+        from entire.flower.node.joining import run_node
     _log_to_the_terminal(logging.WARNING)
     own = Home(home) if home else None
-    before = own.approval if own and not own.folder.is_file() else None
     given: dict[str, Any] = {
         "decimal": decimal,
         "delimiter": delimiter,
@@ -128,22 +129,14 @@ def join(
         "sheet": sheet,
     }
     given |= {"max_epsilon": max_epsilon, "max_delta": max_delta, "min_count": min_count}
-    # A safeguard that was set once stays, whether or not it is typed again.
-    settings: dict[str, Any] = (before.settings if before else {}) | {
-        "cost_per_round": cost,
-        "data": str(data.resolve()),
-    }
-    settings |= {key: value for key, value in given.items() if value is not None}
-    min_price = before.min_price if before and min_price is None else min_price
-    disclosure = disclose(proposal_for(own, invitation), settings, min_price)
-    approval, plan = disclosure.approval, disclosure.approval.proposal.plan
+    asked = review(own, invitation, data, cost, given, min_price)
+    disclosure, plan = asked.disclosure, asked.disclosure.approval.proposal.plan
 
     with only_json(as_json):
-        if check or approval != before:
+        if check or not asked.is_approved:
             show(f"{invitation.name} is invited to {invitation.address}, by the key {fingerprint(invitation.key)}.")
             show(*disclosure.blocks())
-            if before:
-                show(*(f"Changed: {change}." for change in changes(before, approval.proposal)))
+            show(*(f"Changed: {change}." for change in asked.changes))
             warn(disclosure.warnings)
         if check and plan.code:
             show(f"The operator's code has the hash {plan.code_digest}:")
@@ -152,20 +145,17 @@ def join(
         if as_json:
             show_json(disclosure.document())
         return
-    approved_code = (None, approve_code, before and before.proposal.plan.code_digest)
-    if approval == before:
-        own.approve(invitation, approval)
-    elif plan.code_digest in approved_code and (yes or _agrees()):
-        own.approve(invitation, approval)
-        own.note(pending=None, encodings=0)
+    may_run = asked.new_code in (None, approve_code)
+    if asked.is_approved or (may_run and (yes or _agrees())):
+        asked.approve(own)
     else:
         how = "To approve it, add --yes."
-        if plan.code_digest not in approved_code:
+        if not may_run:
             how = (
                 "The model is the operator's own code, which could do whatever you can on this machine. Read it in "
                 f"{own.code_folder(plan)}. To let it run, add --approve-code {plan.code_digest}"
             )
-        if yes or not (before and (before.settings, before.min_price) == (settings, min_price)):
+        if yes or not asked.keeps_own_settings:
             raise InputError(f"Nothing was approved, and nothing has left this machine. {how}")
         complain(f"The change is not approved, so the node keeps to what you approved before. {how}")
     if (process := own.state.process) and process.is_alive:

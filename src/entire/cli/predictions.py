@@ -7,10 +7,8 @@ from typer import Argument, Option
 
 from entire.cli.options import DecimalMark, Delimiter, Force, HeaderRow, RunFolder, SheetName
 from entire.cli.terminal import save, warn
-from entire.core.errors import InputError
-from entire.inference.model_card import CARD
-from entire.ledger.folder import is_home, require_csv_name, require_run
-from entire.reporting.predictions import predictions_csv
+from entire.inference.files import predict_file
+from entire.ledger.folder import require_csv_name
 
 
 def predict(
@@ -26,17 +24,8 @@ def predict(
     sheet: SheetName = None,
 ) -> None:
     """Write the model's prediction for each row of a table. Classes get their probabilities too."""
-    if not is_home(folder):
-        require_run(folder)
-    elif not (folder / CARD).exists():
-        raise InputError(f"{folder} has no model yet. `entire join` brings it at a period's end, if the plan says so.")
     require_csv_name(out)
-    from entire.inference.loading import reload
-    from entire.inference.prediction import predictions  # These load PyTorch.
-
     flags = {"decimal": decimal, "delimiter": delimiter, "encoding": encoding, "header_row": header_row, "sheet": sheet}
-    trained, warnings = reload(folder, None)
-    made = predictions(trained, file, client, {name: value for name, value in flags.items() if value is not None})
-    warn([*warnings, *made.warnings])
-    predicted = {name: made.columns[name].tolist() for name in made.columns.columns}
-    save(out, predictions_csv(made.table.as_written() if made.table else {}, predicted), force=force)
+    content, warnings = predict_file(folder, file, client, flags)
+    warn(warnings)
+    save(out, content, force=force)

@@ -52,19 +52,29 @@ def recorded_payout(books: Books, number: int) -> Payout:
     return _payout(books, number)
 
 
-def record_payout(keeper: Bookkeeper, file: Path, before_paying: Callable[[], None]) -> Payout | None:
-    """All whole coins that are due, unless none is. `before_paying` may still refuse."""
+def planned_payout(books: Books) -> entries.Payout | None:
+    """All whole coins that are due, unless none is."""
+    decimals = payable_decimals(books.opened.currency, books.opened.decimals)
+    coin = 10 ** (books.opened.decimals - decimals)
+    due = {index: member.due // coin * coin for index, member in enumerate(books.members) if member.due >= coin}
+    number = len(books.payouts) + 1
+    return (
+        entries.Payout(payout=number, indexes=list(due), amounts=list(due.values()), decimals=decimals) if due else None
+    )
+
+
+def record_payout(
+    keeper: Bookkeeper, file: Path, before_paying: Callable[[], None], shown: entries.Payout | None = None
+) -> Payout | None:
+    """The planned payout, or else the one that was `shown` to the operator. `before_paying` may still refuse."""
     with keeper.transaction() as books:
-        decimals = payable_decimals(books.opened.currency, books.opened.decimals)
-        coin = 10 ** (books.opened.decimals - decimals)
-        due = {index: member.due // coin * coin for index, member in enumerate(books.members) if member.due >= coin}
-        if not due:
+        if shown and shown.payout != len(books.payouts) + 1:
+            raise InputError(f"Payout {shown.payout} has been made meanwhile, so nothing more was paid.")
+        if (planned := shown or planned_payout(books)) is None:
             return None
         before_paying()
-        number = len(books.payouts) + 1
-        indexes, amounts = list(due), list(due.values())
-        keeper.post(entries.Payout(payout=number, indexes=indexes, amounts=amounts, file=str(file), decimals=decimals))
-    return _payout(books, number, is_new=True)
+        keeper.post(planned.model_copy(update={"file": str(file)}))
+    return _payout(books, planned.payout, is_new=True)
 
 
 def _payout(books: Books, number: int, *, is_new: bool = False) -> Payout:

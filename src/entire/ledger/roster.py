@@ -5,7 +5,9 @@ Each invitation is a file of its own, so `entire invite` can add one while the s
 
 import hashlib
 import hmac
+import os
 import threading
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -17,9 +19,10 @@ from entire.core.errors import InputError, StorageError
 from entire.core.files import make_folder, write_whole
 from entire.core.processes import ProcessMark
 from entire.ledger.folder import PARTNERS
+from entire.ledger.members import Member
 
 Absence: TypeAlias = Literal["waiting", "declined"]
-_PRESENCE = "presence.json"
+_PRESENCE, _LAUNCH = "presence.json", "launch.json"
 
 
 class Partner(BaseModel):
@@ -36,6 +39,25 @@ class Partner(BaseModel):
     public_key: str | None = None
     left: bool = False
     told: str | None = None
+
+    def awaits_outcome(self, member: Member, period: int) -> bool:
+        """Whether it is in the period, and its account has changed since it was last told."""
+        return not (self.left or member.left) and self.told != outcome_mark(member, period)
+
+
+def outcome_mark(member: Member, period: int) -> str:
+    return f"{period} {member.status} {member.earned} {member.held} {member.paid}"
+
+
+class Launch(BaseModel):
+    """How `entire invite` or `serve` was last called, so that the console can do the same.
+
+    `settings` are those of --set. Paths are as seen from the programme's folder, so that a project can be moved.
+    """
+
+    config: Path | None = None
+    settings: list[str] = []
+    tables: dict[str, Path] = {}
 
 
 class Presence(BaseModel):
@@ -109,3 +131,22 @@ class Roster:
         with suppress(OSError, ValidationError):
             return Presence.model_validate_json((self._folder / _PRESENCE).read_bytes())
         return Presence()
+
+    def note_launch(
+        self, config: Path | None, settings: Sequence[str], tables: Mapping[str, Path | None] | None = None
+    ) -> None:
+        """`tables` are the server's own, by their options. Without any word of them, they stay as they were."""
+
+        def seen(path: Path) -> Path:
+            return Path(os.path.relpath(path.resolve(), self._folder.parent.resolve()))
+
+        earlier = self.launch() or Launch()
+        own = earlier.tables if tables is None else {name: seen(path) for name, path in tables.items() if path}
+        if self._folder.is_dir():
+            launch = Launch(config=config and seen(config), settings=list(settings), tables=own)
+            write_whole(self._folder / _LAUNCH, launch.model_dump_json())
+
+    def launch(self) -> Launch | None:
+        with suppress(OSError, ValidationError):
+            return Launch.model_validate_json((self._folder / _LAUNCH).read_bytes())
+        return None

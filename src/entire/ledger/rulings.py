@@ -43,16 +43,18 @@ def rule(
     on_wait: Callable[[int], None] = lambda _: None,
     period: int | None = None,
     finding: "SignedFinding | None" = None,
+    shown: Ruling | None = None,
 ) -> tuple[Ruling, Books]:
-    """It also works while the run goes on, between two commits. `on_wait` is told the round that may hold it up."""
-    if not 0 < len(reason.strip()) <= MAX_REASON:
-        raise InputError(f"A ruling needs a reason of 1 to {MAX_REASON:,} characters. Give one with --reason.")
+    """It also works while the run goes on, between two commits. `on_wait` is told the round that may hold it up.
+
+    If the operator was `shown` the planned ruling, no other is made.
+    """
 
     def ruling_on(books: Books) -> Ruling:
-        if finding:
-            finding.check_against(books, find_client(books, client), period)
-        ruling = _ruling(books, client, decision, reason, finding.period if finding else period)
-        return ruling.model_copy(update={"finding": finding.text}) if finding else ruling
+        ruling = planned_ruling(books, client, decision, reason, period, finding)
+        if shown not in (None, ruling):
+            raise InputError(f"The pay that is held for {client!r} has changed meanwhile, so no ruling was made.")
+        return ruling
 
     ruling_on(books := read_books(folder))  # A refusal leaves the folder as it is.
     require_writable(folder, "no ruling was made")
@@ -63,6 +65,17 @@ def rule(
         (folder / STATEMENT).unlink(missing_ok=True)  # Better none than one that is out of date.
         keeper.post(ruling)
     return ruling, books
+
+
+def planned_ruling(
+    books: Books, client: str, decision: Decision, reason: str, period: int | None, finding: "SignedFinding | None"
+) -> Ruling:
+    if not 0 < len(reason.strip()) <= MAX_REASON:
+        raise InputError(f"A ruling needs a reason of 1 to {MAX_REASON:,} characters. Give one with --reason.")
+    if finding:
+        finding.check_against(books, find_client(books, client), period)
+    ruling = _ruling(books, client, decision, reason, finding.period if finding else period)
+    return ruling.model_copy(update={"finding": finding.text}) if finding else ruling
 
 
 def _ruling(books: Books, client: str, decision: Decision, reason: str, period: int | None) -> Ruling:

@@ -1,5 +1,6 @@
 """How a run and each of its partners stand, also before anyone has signed."""
 
+from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -10,44 +11,58 @@ from entire.ledger.bookkeeper import read_books
 from entire.ledger.books import Books
 from entire.ledger.folder import has_run, require_run
 from entire.ledger.members import Member
-from entire.ledger.roster import Presence, Roster
+from entire.ledger.roster import Partner, Presence, Roster
 
 _MOST_LINES = 200
 
 
-def run_status(folder: Path) -> dict[str, Any]:
-    """`live` is None for a run that `entire serve` did not start, since nothing tells without disturbing it."""
+@dataclass(frozen=True, slots=True)
+class Standing:
+    """A partner's state, with its account once it has signed, and its entry in the roster if it was invited."""
+
+    name: str
+    state: str
+    member: Member | None
+    invited: Partner | None
+
+
+def standings(folder: Path, books: Books | None) -> tuple[bool | None, list[Standing]]:
+    """With whether the server is live: None if `entire serve` did not start the run, since nothing then tells."""
     roster = Roster(folder)
-    invited, presence = roster.partners(), roster.presence()
-    if not invited:
-        require_run(folder)
+    invited, presence = {one.name: one for one in roster.partners()}, roster.presence()
     live = bool(presence.process and presence.process.is_alive) if invited else None
     if not live:
         presence = presence.model_copy(update={"online": []})
-    books = read_books(folder) if has_run(folder) else None
     members = {one.name or one.client: one for one in (books.members if books else ())}
-    names, gone = sorted({*members, *(one.name for one in invited)}), {one.name for one in invited if one.left}
+
+    def standing(name: str, member: Member | None, partner: Partner | None) -> Standing:
+        is_gone = partner and partner.left and not (member and member.suspended)
+        return Standing(name, "left" if is_gone else _state(name, member, presence, books, live), member, partner)
+
+    return live, [standing(name, members.get(name), invited.get(name)) for name in sorted({*members, *invited})]
+
+
+def run_status(folder: Path) -> dict[str, Any]:
+    books = read_books(folder) if has_run(folder) else None
+    live, everyone = standings(folder, books)
+    if not everyone:
+        require_run(folder)
 
     def money_of(units: int) -> Decimal:
         return amount(units, books.opened.decimals if books else 0)
 
-    def line(name: str, member: Member | None) -> dict[str, Any]:
-        state = (
-            "left"
-            if name in gone and not (member and member.suspended)
-            else _state(name, member, presence, books, live)
-        )
-        delivered, earned, held = (member.delivered, member.earned, member.held) if member else (0, 0, 0)
+    def line(one: Standing) -> dict[str, Any]:
+        delivered, earned, held = (own.delivered, own.earned, own.held) if (own := one.member) else (0, 0, 0)
         return {
-            "name": name,
-            "state": state,
+            "name": one.name,
+            "state": one.state,
             "delivered": delivered,
             "earned": money_of(earned),
             "held": money_of(held),
         }
 
-    partners = [line(name, members.get(name)) for name in names]
-    sums = {"spent": sum(one.earned for one in members.values()), "held": sum(one.held for one in members.values())}
+    partners, members = list(map(line, everyone)), books.members if books else []
+    sums = {"spent": sum(one.earned for one in members), "held": sum(one.held for one in members)}
     sums |= {"budget": books.budget, "left": books.left} if books else {}
     return {
         "live": live,

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from entire.core.errors import InputError, StorageError
 from entire.core.files import given_path, write_whole
+from entire.ledger import entries
 from entire.ledger.bookkeeper import Bookkeeper, keeping_books, read_books
 from entire.ledger.entries import Entry, PayoutRedirected, PayoutWritten
 from entire.ledger.folder import (
@@ -35,7 +36,13 @@ def pay(
     If an earlier call was cut off before its file was written, this one writes that payout and records no other.
     `payout` is the number of a past one, to write it again. `force` overwrites a file that holds something else.
     """
-    folder, out = given_path(folder), given_path(out)
+    return pay_out(given_path(folder), given_path(out), payout=payout, force=force)
+
+
+def pay_out(
+    folder: Path, out: Path, *, payout: int | None = None, force: bool = False, shown: entries.Payout | None = None
+) -> Payout | None:
+    """With `shown`, it pays exactly that planned payout, once. What fell due since then stays due."""
     require_run(folder)
     require_csv_name(out)
     if payout is not None:
@@ -53,7 +60,7 @@ def pay(
             (folder / STATEMENT).unlink(missing_ok=True)  # Better none than one that is out of date.
 
         made = _unwritten(keeper, out, force=force, wanted=payout is not None)
-        if made := made or record_payout(keeper, out.resolve(), before_paying):
+        if made := made or record_payout(keeper, out.resolve(), before_paying, shown):
             _write(keeper, made, out)
     if made or (keeper.books.payouts and not (folder / STATEMENT).exists()):
         refresh_outputs(folder, keeper.books, "The payout is in the ledger and in its file")

@@ -20,6 +20,7 @@ from entire.flower.node.home import Approval, Contract
 from entire.flower.node.settings import NodeSettings
 from entire.flower.plan import Plan, Proposal
 from entire.reporting.offer_page import duration
+from entire.reporting.page import Part
 from entire.tables.options import header_key
 
 _KINDS = {"names": "names: no value", "ids": "ids: no value", "date": "dates: no value", "empty": "next to no values"}
@@ -34,13 +35,20 @@ class Disclosure:
     min_count: int
     warnings: list[str]
 
+    def parts(self) -> list[Part]:
+        proposal, contract = self.approval.proposal, self.approval.contract
+        summary = [self._summary_sheet()] if contract and not proposal.plan.private else []
+        return [
+            Part("The plan", list(self._plan(proposal.plan, proposal.deadline))),
+            Part("What leaves this machine", list(self._sent(proposal.plan)), sheets=summary),
+            Part("Your contract", list(self._contract(contract))),
+        ]
+
     def blocks(self) -> Iterator[Sheet | str]:
-        proposal = self.approval.proposal
-        yield from ("", "The plan", *(f"  {line}" for line in self._plan(proposal.plan, proposal.deadline)))
-        yield from ("", "What leaves this machine", *(f"  {line}" for line in self._sent(proposal.plan)))
-        if not proposal.plan.private and self.approval.contract:
-            yield self._summary_sheet()
-        yield from ("", "Your contract", *(f"  {line}" for line in self._contract(self.approval.contract)), "")
+        for part in self.parts():
+            yield from ("", part.title, *(f"  {line}" for line in part.lines))
+            yield from part.sheets
+        yield ""
 
     def document(self) -> dict[str, Any]:
         approval, plan = self.approval, self.approval.proposal.plan

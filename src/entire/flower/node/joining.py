@@ -3,34 +3,28 @@
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import UTC, datetime
 
 import httpx
+from flwr.app import Message
 
 from entire.core.errors import InputError
 from entire.core.processes import ProcessMark
-from entire.flower.messages import Notice
+from entire.flower import messages
 from entire.flower.node.connection import Connection, LostError
 from entire.flower.node.home import Home
 from entire.flower.node.partner import Partner
 from entire.flower.node.receipts import keep
-from entire.flower.plan import Invitation, Proposal
+from entire.flower.node.sent_log import note_sent
 from entire.ledger.folder import locked
 
 _RETRY_SECONDS, _IDLE_SECONDS = 1, 60
+_REPLIES = {
+    messages.SURVEY: "Your answer to the survey of your table",
+    messages.MENU: "Your answer to the menu",
+    messages.TRAIN: "A round's work",
+    messages.ASSESS: "Scores on your held-out rows",
+}
 Tell = Callable[[str], None]
-
-
-def proposal_for(home: Home | None, invitation: Invitation) -> Proposal:
-    """What there is to approve or to carry on with: a new invitation, a change that waits, or what was approved."""
-    is_new = home is None or home.is_new_here(invitation)
-    if home is None or (approval := home.approval) is None:
-        if invitation.expires < datetime.now(UTC):
-            raise InputError(
-                f"This invitation expired on {invitation.expires:%Y-%m-%d at %H:%M} UTC. Ask for a new one."
-            )
-        return invitation.proposal
-    return invitation.proposal if is_new else home.state.pending or approval.proposal
 
 
 def run_node(home: Home, tell: Tell, *, stay: bool) -> str:
@@ -49,6 +43,8 @@ def run_node(home: Home, tell: Tell, *, stay: bool) -> str:
         while not is_done():
             try:
                 connection.enrol()
+                if not home.state.enrolled:
+                    note_sent(home.folder, "The invitation's token, and your public key")
                 home.note(enrolled=True)
                 with connection.online():
                     tell(f"Connected to {invitation.address} as {invitation.name}.")
@@ -57,7 +53,7 @@ def run_node(home: Home, tell: Tell, *, stay: bool) -> str:
                         with suppress(LostError):
                             message, give_up = connection.receive(), time.monotonic() + _IDLE_SECONDS
                             if message:
-                                connection.send(partner.answer(message))
+                                connection.send(_noted(home, partner.answer(message)))
             except httpx.HTTPError:
                 if is_done():
                     break
@@ -69,6 +65,17 @@ def run_node(home: Home, tell: Tell, *, stay: bool) -> str:
                     is_told = True
                 time.sleep(_RETRY_SECONDS)
         return home.state.stage
+
+
+def _noted(home: Home, reply: Message) -> Message:
+    if reply.has_error():
+        note_sent(home.folder, "A refusal", reply.error.reason or "")
+        return reply
+    groups = reply.content.array_records.items()
+    arrays = {f"{group}/{name}": len(array.data) for group, record in groups for name, array in record.items()}
+    what = _REPLIES.get(reply.metadata.message_type.partition(".")[2], "An acknowledgement")
+    note_sent(home.folder, what, messages.text_of(reply.content), arrays)
+    return reply
 
 
 def leave(home: Home) -> None:
@@ -88,5 +95,6 @@ def leave(home: Home) -> None:
             f"The node has stopped, but the server at {invitation.address} does not answer and has not been told. "
             "Run this again later."
         ) from None
+    note_sent(home.folder, "Your word that you leave")
     if receipt:
-        keep(Notice(receipt=receipt), home.receipt_keeping)
+        keep(messages.Notice(receipt=receipt), home.receipt_keeping)

@@ -29,7 +29,7 @@ from entire.ledger.past_periods import settings_of
 from entire.ledger.paymaster import Failure
 from entire.ledger.receipts import ReceiptSigner
 from entire.ledger.result import Progress, Result
-from entire.ledger.roster import Roster
+from entire.ledger.roster import Roster, outcome_mark
 from entire.server.recipes import training_alone
 
 _LINGER_SECONDS, _RETRY_SECONDS = 60, 2
@@ -96,14 +96,9 @@ def _send_outcomes(grid: Grid, config: Config, roster: Roster, out: Path) -> Non
     books, transport = read_books(out), Transport(grid, Allowance(size=2**16, objects=10))
     signer, partners = ReceiptSigner(books, out, config.own_key), {one.name: one for one in roster.partners()}
 
-    def mark(member: Member) -> str:
-        return f"{books.period.number} {member.status} {member.earned} {member.held} {member.paid}"
-
     members = {one.client: one for one in books.members if one.name in partners}
     due = {
-        client
-        for client, one in members.items()
-        if not (one.left or partners[str(one.name)].left) and partners[str(one.name)].told != mark(one)
+        client for client, one in members.items() if partners[str(one.name)].awaits_outcome(one, books.period.number)
     }
     seconds, present = config.federation.round_seconds, transport.online()
     due |= members.keys() & present.keys()
@@ -121,7 +116,7 @@ def _send_outcomes(grid: Grid, config: Config, roster: Roster, out: Path) -> Non
         for client, reply in transport.exchange(f"query.{messages.OUTCOME}", letters, seconds):
             if not isinstance(reply, Failure):
                 due.remove(client)
-                roster.change(str(members[client].name), told=mark(members[client]))
+                roster.change(str(members[client].name), told=outcome_mark(members[client], books.period.number))
         time.sleep(_RETRY_SECONDS if due else 0)
     if due:
         names = visible(listed(sorted(str(members[client].name) for client in due)))
