@@ -392,11 +392,11 @@ def test_a_run_that_shrinkage_trained_predicts_resumes_and_extends_and_its_work_
     with pytest.raises(entire.EntireError, match="cannot repeat"):
         entire.replay("work", table="rows.csv")
 
-    resumed = cli("resume", "interrupted", "--json").json
-    extended = cli("extend", "finished", "--budget", 30, "--json").json
-    for result in (resumed, extended):
-        assert (result["stop_reason"], result["suspended"]) == ("completed", [])
-        assert 'It goes on with "muon"' in " ".join(result["warnings"])
+    both = cli("resume", "interrupted", "--json"), cli("extend", "finished", "--budget", 30, "--json")
+    for done in both:
+        assert (done.json["stop_reason"], done.json["suspended"]) == ("completed", [])
+        assert 'It goes on with "muon"' in done.err
+    resumed, extended = (done.json for done in both)
     assert cli("rule", "interrupted", "n", "--release").code == 0
     assert entire.statement("interrupted").held == resumed["held"] - 10
     assert extended["metrics"]["loss"] < 1.2 * extended["start_metrics"]["loss"]
