@@ -44,3 +44,12 @@ def model_inputs(corpus):
 
 def corpus_in(folder, seed=0, **changes):
     return load_corpus(build_config({"seed": seed, "data": SETTINGS | changes}, folder))
+
+
+def followed(rows, seed):
+    """Patients whose log hazard is age / 10 + stage, at sites with baselines of their own."""
+    rng = np.random.default_rng(seed)
+    age, stage, site = rng.normal(60, 10, rows).round(1), rng.integers(0, 3, rows), np.arange(rows) % 3
+    event, end = rng.exponential(300 * np.exp(7 - age / 10 - stage + site / 3)), rng.uniform(0, 900, rows)
+    days, died = np.ceil(np.minimum(event, end)).astype(int), (event < end).astype(int)
+    return pd.DataFrame({"age": age, "stage": stage, "site": np.array(list("abc"))[site], "days": days, "died": died})

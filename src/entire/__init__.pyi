@@ -18,6 +18,7 @@ from .server.aggregators import Aggregator as Aggregator
 from .server.optimisers.base import ServerOptimiser as ServerOptimiser
 from .server.schedules import Schedule as Schedule
 from .studies.comparison import compare as compare
+from .torch.losses import cox_loss as cox_loss
 from .torch.replay import replay as replay
 
 __version__: str

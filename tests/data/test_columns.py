@@ -91,20 +91,8 @@ def test_a_label_has_one_class_for_each_value(tmp_path, task):
     assert corpus.train.targets.tolist() == [1, 0, 1, 0, 2, 2] * 20
 
 
-@pytest.mark.parametrize(
-    "form",
-    [
-        "2031-05-{:02}",
-        "{}/5/2031",
-        "5/{}/31",
-        "{:02}.05.2031 14:30",
-        "{} May 2031",
-        "May {}, 2031",
-        "2031-05-{:02}T08:00:00Z",
-    ],
-)
-def test_dates_are_left_out_with_a_warning(tmp_path, form):
-    corpus = with_columns(tmp_path, {"x": [form.format(day) for day in (1, 2, 17)]})
+def test_one_date_for_all_rows_is_left_out_with_a_warning(tmp_path):
+    corpus = with_columns(tmp_path, {"x": ["17 May 2031"]})
     assert feature(corpus) is None
     assert ["dates" in warning for warning in corpus.warnings] == [True]
 
@@ -199,11 +187,6 @@ def test_a_column_that_is_constant_at_one_client_is_pointed_out(tmp_path):
 @pytest.mark.parametrize("name", ["patientid", "patient_nbr", "Patient No", "SUBJID", "subject", "SEQN", "Fallnummer"])
 def test_an_id_is_left_out_although_each_patient_has_several_rows(tmp_path, name):
     assert feature(with_columns(tmp_path, {name: np.repeat(SCATTERED[:40], 3)}), name) is None
-
-
-@pytest.mark.parametrize("form", ["{:02}JAN2020:00:00:00", "2020-01-{:02} 00:00:00 CET", "{:02}-Jan"])
-def test_dates_of_statistics_programs_are_left_out(tmp_path, form):
-    assert feature(with_columns(tmp_path, {"x": [form.format(day) for day in range(1, 29)]})) is None
 
 
 def two_sites(folder, change, **settings):

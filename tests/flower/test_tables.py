@@ -45,11 +45,12 @@ def serve(grid, cli, tmp_path):
         TWO_CLASSES,
         TWO_CLASSES + '\ntraining.personalise = true\ndata.class_weights = "balanced"',
         'data.task = "regression"\nmodel.name = "linear"',
+        TWO_CLASSES + '\ndata.time = "blood pressure"\ndata.group = "age"\nmodel.name = "linear"',
     ],
 )
 def test_the_encoding_the_statement_and_the_metrics_are_the_simulations(serve, cli, monkeypatch, settings):
     monkeypatch.setitem(globals(), "JOB", JOB.replace("budget = 50", "budget = 72"))  # Real invitations are secret.
-    real = serve(settings)
+    real = serve(settings + "\ntraining.batch_size = 200")  # So are the orders of the rows.
     own = {"data__file": "sites", "population__costs": list(COSTS.values()), "training__workers": 1}
     simulated = cli("run", "job.toml", "--out", "simulated", "--json", **own).json
     assert Path("real/preprocessing.json").read_text() == Path("simulated/preprocessing.json").read_text()

@@ -104,6 +104,7 @@ def join(
     encoding: Annotated[str | None, Option(help="The table's text encoding.")] = None,
     header_row: HeaderRow = None,
     sheet: SheetName = None,
+    day_first: Annotated[bool | None, Option("--day-first/--month-first", help="How 03/04/2024 is meant.")] = None,
     as_json: Json = False,
 ) -> None:
     """Take part in a programme with your own table. Run again, it carries on. Exits 1 if it waits for your approval."""
@@ -127,6 +128,7 @@ def join(
         "encoding": encoding,
         "header_row": header_row,
         "sheet": sheet,
+        "day_first": day_first,
     }
     given |= {"max_epsilon": max_epsilon, "max_delta": max_delta, "min_count": min_count}
     asked = review(own, invitation, data, cost, given, min_price)

@@ -50,7 +50,9 @@ class DataSection(TableFormat):
         0, "Examples that the server keeps for the screen.", applies=Applies.NAMED_DATA | Applies.SIMULATED, ge=0
     )
     class_weights: Literal["balanced"] | None = setting(None, "Makes every class count equally.", keyword=True)
-    min_count: int = setting(5, "No figure that rests on fewer rows leaves a client.", keyword=True, ge=1, le=10**9)
+    min_count: int = setting(
+        5, "No figure that rests on fewer rows, or groups, leaves a client.", keyword=True, ge=1, le=10**9
+    )
     file: _Files | None = setting(None, "Your tables or `.npz` files.", applies=Applies.SIMULATED, **_MOVABLE_PATH)
     test_file: _Files | None = setting(None, "Files to test on.", applies=Applies.OWN_FILES, **_MOVABLE_PATH)
     label: str | None = setting(None, "The column to predict.", applies=Applies.OWN_FILES, changes="never")
@@ -61,6 +63,13 @@ class DataSection(TableFormat):
     task: Literal["classification", "regression"] | None = setting(
         None, "By default it follows from the label.", applies=Applies.OWN_FILES, changes="never"
     )
+    time: str | None = setting(
+        None, "The column of survival times. The label is then the event.", applies=Applies.OWN_FILES, changes="never"
+    )
+    group: str | None = setting(
+        None, "Rows with one value in this column are never split.", applies=Applies.OWN_FILES, changes="never"
+    )
+    day_first: bool | None = setting(None, "Whether 03/04/2024 is in April, if unclear.", applies=Applies.OWN_FILES)
     ignore: list[str] = setting([], "Columns to leave out.", applies=Applies.OWN_FILES)
     categorical: list[str] = setting([], "Columns to read as categories.", applies=Applies.OWN_FILES, changes="never")
     keep: list[str] = setting([], "Columns that are right as they are, however they look.", applies=Applies.OWN_FILES)
@@ -79,6 +88,25 @@ class DataSection(TableFormat):
         if task == "regression" and info.data.get("label_threshold") is not None:
             raise PydanticCustomError("task", "data.label_threshold makes two classes. Keep one of the two keys")
         return task
+
+    @field_validator("time")
+    @classmethod
+    def _fits_the_task(cls, time: str | None, info: ValidationInfo) -> str | None:
+        for key in ("task", "class_weights") if time is not None else ():
+            if info.data.get(key):
+                raise PydanticCustomError("time", f"data.time makes the task survival. Remove data.{key}")
+        return time
+
+    @property
+    def roles(self) -> dict[str, str]:
+        """The columns that are never features, by their keys."""
+        named = {"label": self.label, "client": self.client, "time": self.time, "group": self.group}
+        return {key: name for key, name in named.items() if name}
+
+    @property
+    def counted(self) -> str:
+        """What `min_count` counts."""
+        return f"groups by {self.group!r}" if self.group else "rows"
 
     def codes(self, column: str) -> list[float | str]:
         """What stands for a gap in this column. In a table of codes, `*` is every column."""

@@ -41,6 +41,8 @@ def load_arrays(config: Config, known: Mapping[str, Any] | None = None) -> Corpu
     A later period keeps the classes that are `known` from the first.
     """
     data, parts = config.data, _parts(config)
+    if key := next((key for key in ("time", "group") if key in data.roles), None):
+        raise InputError(f"data.{key} names a column, which an .npz file does not have. Save the data as a table.")
     if data.has_codes:
         raise InputError("data.missing is for tables. In an .npz file, fill the gaps before saving it.")
     inputs, targets = np.concatenate([part.inputs for part in parts]), np.concatenate([part.targets for part in parts])

@@ -120,16 +120,14 @@ def deal(config: Config, corpus: Corpus, first_clients: int | None = None) -> di
         names, rows = rows_by_owner(corpus.owners)
     else:
         data, clients = config.data, config.market.clients
-        rows = partition(
-            data.partition,
-            labels_of(corpus.train),
-            clients,
-            data.concentration,
-            generator(config, "partition"),
-        )
+        # If clients were sorted by their outcomes, their baseline hazards would take away what there is to learn.
+        labels = np.zeros(len(corpus.train), int) if data.time else labels_of(corpus.train)
+        rng = generator(config, "partition")
+        rows = partition(data.partition, labels, clients, data.concentration, rng, corpus.train.own_groups)
         names = [f"client-{index:0{len(str((first_clients or clients) - 1))}}" for index in range(clients)]
     return {name: corpus.train.subset(own) for name, own in zip(names, rows, strict=True)}
 
 
 def labels_of(rows: Rows) -> Array:
-    return np.asarray(rows.targets[rows.rows].ravel())
+    """For survival, the events."""
+    return np.asarray(rows.targets[rows.rows].reshape(len(rows), -1)[:, -1])

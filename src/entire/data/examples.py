@@ -14,6 +14,7 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset, Subset, Tenso
 
 from entire.core.arrays import Array
 from entire.core.errors import EntireError, InputError
+from entire.core.groups import count_groups, groups_at
 from entire.core.seeding import seeded
 from entire.data.batches import moved, tensors_of
 from entire.data.digests import DataDigest
@@ -29,9 +30,14 @@ class Examples(Dataset[tuple[Tensor, Tensor]]):
     """Some rows of two tensors that many clients share. `given` is the user's data set, if they stand for one."""
 
     def __init__(
-        self, inputs: Tensor, targets: Tensor, rows: Array | None = None, given: AnyDataset | None = None
+        self,
+        inputs: Tensor,
+        targets: Tensor,
+        rows: Array | None = None,
+        given: AnyDataset | None = None,
+        groups: Array | None = None,
     ) -> None:
-        self.inputs, self.targets, self.given = inputs, targets, given
+        self.inputs, self.targets, self.given, self.groups = inputs, targets, given, groups
         self.rows = np.arange(len(targets)) if rows is None else rows
 
     def __len__(self) -> int:
@@ -41,13 +47,13 @@ class Examples(Dataset[tuple[Tensor, Tensor]]):
         return self.inputs[self.rows[index]], self.targets[self.rows[index]]
 
     def subset(self, indices: Array) -> "Examples":
-        return Examples(self.inputs, self.targets, self.rows[indices])
+        return Examples(self.inputs, self.targets, self.rows[indices], groups=self.groups)
 
     def where(self, mask: Array) -> "Examples | None":
         return self.subset(np.flatnonzero(mask)) if mask.any() else None
 
     def as_rows(self) -> Rows:
-        return Rows(self.inputs.numpy(), self.targets.numpy(), self.rows)
+        return Rows(self.inputs.numpy(), self.targets.numpy(), self.rows, self.groups)
 
 
 class ExampleMaker:
@@ -69,7 +75,7 @@ class ExampleMaker:
 
                 inputs = Preprocessing.model_validate(self._encoding).inputs(inputs)
             self._made[id(rows.inputs)] = rows.inputs, torch.from_numpy(inputs), torch.from_numpy(rows.targets)
-        return Examples(*self._made[id(rows.inputs)][1:], rows.rows)
+        return Examples(*self._made[id(rows.inputs)][1:], rows.rows, groups=rows.groups)
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +95,16 @@ class Collated(Dataset[Any]):
 
 def size(dataset: AnyDataset) -> int:
     return len(dataset)  # type: ignore[arg-type]
+
+
+def groups_of(dataset: AnyDataset) -> Array | None:
+    """Each example's group, if they come from a table that has some."""
+    return groups_at(dataset.groups, dataset.rows) if isinstance(dataset, Examples) else None
+
+
+def group_count(dataset: AnyDataset) -> int:
+    """What `min_count` is held against."""
+    return count_groups(groups_of(dataset), np.ones(size(dataset), bool))
 
 
 def as_given(dataset: AnyDataset) -> AnyDataset:

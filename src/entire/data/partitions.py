@@ -9,11 +9,22 @@ from entire.core.arrays import Array
 from entire.core.errors import InputError
 
 
-def partition(name: str, labels: Array, clients: int, concentration: float, rng: np.random.Generator) -> list[Array]:
-    """Each client's rows. `sorted` gives the first client the lowest labels; only `dirichlet` is unequal."""
+def partition(
+    name: str, labels: Array, clients: int, concentration: float, rng: np.random.Generator, groups: Array | None = None
+) -> list[Array]:
+    """Each client's rows. `sorted` gives the first client the lowest labels; only `dirichlet` is unequal.
+
+    Each of the `groups` is dealt whole, by the label of its first row.
+    """
+    if groups is not None:
+        _, first, own = np.unique(groups, return_index=True, return_inverse=True)
+        owners = np.empty(len(first), dtype=int)
+        for client, dealt in enumerate(partition(name, labels[first], clients, concentration, rng)):
+            owners[dealt] = client
+        return rows_by_owner(owners[own])[1]
     if clients > len(labels):
         raise InputError(
-            f"market.clients is {clients:,}, but the data has only {len(labels):,} training examples. "
+            f"market.clients is {clients:,}, but the data has only {len(labels):,} training examples or groups. "
             "Every client needs one: use fewer clients or more data."
         )
     rows = rng.permutation(len(labels))
@@ -22,12 +33,12 @@ def partition(name: str, labels: Array, clients: int, concentration: float, rng:
     if name != "dirichlet":
         return np.array_split(rows, clients)
     if labels.dtype.kind == "f":
-        groups = np.array_split(rows, 10)
+        bands = np.array_split(rows, 10)
     else:
-        groups = np.split(rows, np.flatnonzero(np.diff(labels[rows])) + 1)
+        bands = np.split(rows, np.flatnonzero(np.diff(labels[rows])) + 1)
     owners = np.empty(len(labels), dtype=int)
-    for group in groups:
-        owners[group] = rng.choice(clients, len(group), p=rng.dirichlet(np.full(clients, concentration)))
+    for band in bands:
+        owners[band] = rng.choice(clients, len(band), p=rng.dirichlet(np.full(clients, concentration)))
     owners[rng.choice(len(labels), clients, replace=False)] = np.arange(clients)  # Nobody is left empty.
     return rows_by_owner(owners)[1]
 

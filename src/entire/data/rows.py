@@ -19,7 +19,8 @@ class Rows:
     """Some `rows` of arrays that many clients share. `groups` numbers each shared row's group from 0, if there are any.
 
     A table's `inputs` have a column for each feature: a number in its own units with NaN for a gap, or a category's
-    place with −1 for none. `targets` are the places of classes, or a column of standardised amounts.
+    place with −1 for none. `targets` are the places of classes, a column of standardised amounts,
+    or for survival two columns: the time, and 1 for an event or else 0.
     """
 
     def __init__(self, inputs: Array, targets: Array, rows: Array | None = None, groups: Array | None = None) -> None:
@@ -53,7 +54,7 @@ class Rows:
 
 @dataclass(frozen=True)
 class Corpus:
-    """A data set before it is dealt out. `classes` is None for regression.
+    """A data set before it is dealt out. `classes` is None for regression and survival.
 
     `owners` names the client of each row of `train`, and `test_owners` of each row of `test`, where the data says it.
     A test row may have the owner "", which is no client. `keys` has a word for each row of `train`, which decides
@@ -71,3 +72,8 @@ class Corpus:
     label_deviation: float = 1
     reference: Rows | None = None
     warnings: list[str] = field(default_factory=list)
+
+    @property
+    def task(self) -> str:
+        is_timed = "time" in self.preprocessing.get("label", {})
+        return "survival" if is_timed else "classification" if self.classes else "regression"

@@ -41,9 +41,9 @@ class Request(Checked):
 class Assessment(Checked):
     """A client's findings on its held-out examples, for the `shared` model and for the one that it trained `alone`.
 
-    `gain_squares` sums the squared difference between the two in each example's score: 1 or 0 for a class, and else
-    the squared error. `intercept` is the client's personal part, which `shared` includes and `bare` does not. A ranking
-    has the exact figures that a tally's bins would only approach.
+    `gain_squares` sums the squared difference between the two in each example's score: 1 or 0 for a class, the
+    squared error, or the influence on the concordance. `intercept` is the client's personal part, which `shared`
+    includes and `bare` does not. A ranking has the exact figures that a tally's bins would only approach.
     """
 
     shared: Tally | None = None

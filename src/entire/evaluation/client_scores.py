@@ -18,7 +18,13 @@ def client_scores(client: str, name: str | None, assessment: Assessment, units: 
         client=client,
         name=name,
         examples=shared.examples,
-        metric="accuracy" if shared.classes else "rmse" if shared.numbers else "loss",
+        metric="accuracy"
+        if shared.classes
+        else "rmse"
+        if shared.numbers
+        else "concordance"
+        if shared.pairs
+        else "loss",
         shared=ours,
         alone=own,
         gain=_gain(shared, ours.value, own.value, assessment.gain_squares, units) if own else None,
@@ -38,7 +44,14 @@ def _estimate(tally: Tally, units: Units) -> Estimate:
         return _wilson(tally.classes.right, tally.examples)
     if tally.numbers:
         return _root_mean_square(tally.numbers, tally.examples, units.deviation)
+    if pairs := tally.pairs:
+        return _normal(pairs.concordant / pairs.comparable, pairs.variance, lowest=0)
     return Estimate(value=tally.loss / tally.examples)
+
+
+def _normal(value: float, variance: float, *, lowest: float) -> Estimate:
+    reach = _Z * math.sqrt(variance)
+    return Estimate(value=value, low=max(lowest, value - reach), high=min(1, value + reach))
 
 
 def _wilson(right: int, examples: int) -> Estimate:
@@ -65,6 +78,8 @@ def _gain(tally: Tally, shared: float, alone: float, squares: float, units: Unit
         padded, lead = examples + 2, (shared - alone) * examples
         reach = _Z * math.sqrt(max(0, min(squares, examples) + 1 - lead**2 / padded)) / padded
         return Estimate(value=shared - alone, low=max(-1, lead / padded - reach), high=min(1, lead / padded + reach))
+    if tally.pairs:
+        return _normal(shared - alone, squares, lowest=-1)
     if not tally.numbers or examples < 2 or not shared + alone:
         return Estimate(value=alone - shared)
     variance = units.deviation**2

@@ -36,6 +36,8 @@ class Ranking:
 def summed_metrics(tally: Tally, units: Units) -> dict[str, float]:
     """Those that follow exactly from sums."""
     metrics = {"loss": tally.loss / tally.examples}
+    if tally.pairs:
+        metrics["concordance"] = tally.pairs.concordant / tally.pairs.comparable
     if tally.classes:
         metrics["accuracy"] = tally.classes.right / tally.examples
     if tally.classes and tally.classes.confusion:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from entire.core.arrays import Array
+from entire.core.groups import count_groups
 from entire.evaluation.predictions import softmax
 
 # An intercept's prior, as the number of examples that it outweighs in regression, and its precision on a score.
@@ -24,6 +25,7 @@ def personal_part(
     class_weights: Sequence[float] | None = None,
     inputs: Array | None = None,
     min_count: int = 1,
+    groups: Array | None = None,
 ) -> Array:
     """The most probable one under a normal prior. It has slopes for any `inputs`, which must be on one scale."""
     if not (np.isfinite(outputs).all() and np.isfinite(targets).all()):  # The update will show it.
@@ -32,7 +34,7 @@ def personal_part(
     if inputs is not None and outputs.shape[1] * inputs[0].size <= _MOST_VALUES:
         design = _with_ones(inputs)
         # The slope of an input in which a few rows alone stand out would be their residuals.
-        unusual = np.count_nonzero(design != np.median(design, axis=0), axis=0)
+        unusual = np.array([count_groups(groups, rows) for rows in (design != np.median(design, axis=0)).T])
         design[:, (unusual > 0) & (unusual < min_count)] = 0
     stiffness = np.append(1, np.full(design.shape[1] - 1, _SLOPE_STIFFNESS))
     if targets.dtype.kind == "f":

@@ -1,14 +1,18 @@
-"""A model's outputs on some examples, read as classes or as numbers."""
+"""A model's outputs on some examples, read as classes, as numbers or as risks."""
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
 
 from entire.core.arrays import Array
+from entire.core.groups import count_groups, groups_at, groups_by_place
 from entire.evaluation import tally
 from entire.evaluation.metrics import Ranking, Units, ranked_classes, ranking_metrics, summed_metrics
+from entire.evaluation.survival import pairs_of_rows
 from entire.evaluation.tally import Tally
 
 _STANDARD_BAND = 0.25  # Of the labels' deviation.
@@ -25,39 +29,41 @@ class Classified:
     def scores(self) -> Array:
         return np.asarray(self.chances.argmax(axis=1) == self.labels, dtype=float)
 
-    def ranking_metrics(self, min_count: int = 1) -> dict[str, float]:
+    def ranking_metrics(self, min_count: int = 1, groups: Array | None = None) -> dict[str, float]:
         """Of the classes with enough examples on both sides."""
         truths = ((place, self.labels == place) for place in ranked_classes(self.chances.shape[1]))
         return ranking_metrics(
             Ranking(own, self.chances[:, place])
             for place, own in truths
-            if min_count <= own.sum() <= len(own) - min_count
+            if min(count_groups(groups, own), count_groups(groups, ~own)) >= min_count
         )
 
-    def tally(self, loss: float, min_count: int, *, standard: bool) -> tally.Tally:
+    def tally(self, loss: float, min_count: int, groups: Array | None, *, standard: bool) -> tally.Tally:
         examples, classes = self.chances.shape
-        cells, counts = np.unique(self.labels * classes + self.chances.argmax(axis=1), return_counts=True)
-        scores, spreads = self._scores_by_cell(min_count) if classes <= tally.MOST_RANKED_CLASSES else ({}, {})
+        own = self.labels * classes + self.chances.argmax(axis=1)
+        cells, counts = np.unique(own, return_counts=True)
+        are_common = groups_by_place(groups, own)[cells].min() >= min_count
+        scores, spreads = self._scores_by_cell(min_count, groups) if classes <= tally.MOST_RANKED_CLASSES else ({}, {})
         counted = tally.Classes(
             classes=classes,
             right=int(self.scores().sum()),
             # With the totals known, the other cells would give a rare one away.
-            confusion=dict(zip(cells.tolist(), counts.tolist(), strict=True)) if counts.min() >= min_count else {},
+            confusion=dict(zip(cells.tolist(), counts.tolist(), strict=True)) if are_common else {},
             scores=scores,
             spreads={cell: reach for cell, reach in spreads.items() if reach},
         )
         return tally.Tally(examples=examples, loss=loss * examples, classes=counted)
 
-    def _scores_by_cell(self, min_count: int) -> tuple[dict[int, int], dict[int, int]]:
-        """Each group's count at its mean bin, and the reach of an even spread that has its variance."""
-        told, scores, spreads = told_apart(self.labels, min_count), dict[int, int](), dict[int, int]()
-        labels, all_bins = self.labels[told], tally.bins_of(self.chances[told])
+    def _scores_by_cell(self, min_count: int, groups: Array | None) -> tuple[dict[int, int], dict[int, int]]:
+        """Each pool's count at its mean bin, and the reach of an even spread that has its variance."""
+        told, scores, spreads = told_apart(self.labels, min_count, groups), dict[int, int](), dict[int, int]()
+        labels, all_bins, groups = self.labels[told], tally.bins_of(self.chances[told]), groups_at(groups, told)
         for side in range(2 * all_bins.shape[1]):
-            if len(bins := all_bins[(labels == side // 2) == side % 2, side // 2]):
-                groups = pooled(bins, min_count)
-                counts = np.bincount(groups)
-                means = np.bincount(groups, bins) / counts
-                variances = np.bincount(groups, (bins - means[groups]) ** 2) / counts
+            if len(bins := all_bins[(rows := (labels == side // 2) == side % 2), side // 2]):
+                pools = pooled(bins, min_count, groups_at(groups, rows))
+                counts = np.bincount(pools)
+                means = np.bincount(pools, bins) / counts
+                variances = np.bincount(pools, (bins - means[pools]) ** 2) / counts
                 cells, reaches = side * tally.BINS + means, (np.sqrt(12 * variances + 1) - 1) / 2
                 for table, values in ((scores, counts), (spreads, reaches)):
                     table.update(np.column_stack([cells, values]).round().astype(int).tolist())
@@ -74,15 +80,12 @@ class Estimated:
     def scores(self) -> Array:
         return np.asarray(np.square(self.labels - self.predictions))
 
-    def ranking_metrics(self, min_count: int = 1) -> dict[str, float]:
-        return {}
-
-    def tally(self, loss: float, min_count: int, *, standard: bool) -> tally.Tally:
+    def tally(self, loss: float, min_count: int, groups: Array | None, *, standard: bool) -> tally.Tally:
         """Tallies that are to be merged need the same bands: the `standard` ones, which suit standardised labels."""
         centre, deviation = (0, 1) if standard else (self.labels.mean(), self.labels.std() or 1)
         places = np.floor((self.predictions - centre) / (_STANDARD_BAND * deviation))
         places = places.clip(-tally.FURTHEST_BAND, tally.FURTHEST_BAND)
-        own = pooled(places, min_count)
+        own = pooled(places, min_count, groups)
         bands = (np.bincount(own, places) / np.bincount(own)).round().astype(int)
         residuals = self.labels - self.predictions
         sums = [np.bincount(own, terms).tolist() for terms in (None, self.predictions, residuals, residuals**2)]
@@ -98,33 +101,62 @@ class Estimated:
         return tally.Tally(examples=len(residuals), loss=loss * len(residuals), numbers=numbers)
 
 
-Predictions: TypeAlias = Classified | Estimated
+@dataclass(frozen=True)
+class Timed:
+    """Each example's risk, its time, and whether that ended in an event."""
+
+    risks: Array
+    times: Array
+    events: Array
+
+    @cached_property
+    def _pairs(self) -> tuple[Array, Array]:
+        return pairs_of_rows(self.risks, self.times, self.events)
+
+    def scores(self) -> Array:
+        """Each example's influence on the concordance. Their squares add up to its variance, as in a jackknife."""
+        concordant, comparable = self._pairs
+        return np.asarray(2 * (concordant - comparable * concordant.sum() / comparable.sum()) / comparable.sum())
+
+    def tally(self, loss: float, min_count: int, groups: Array | None, *, standard: bool) -> tally.Tally | None:
+        """Every pair, and every term of the loss, rests on an event. So there must be enough of those."""
+        concordant, comparable = (float(counts.sum()) / 2 for counts in self._pairs)
+        if not comparable or count_groups(groups, self.events) < min_count:
+            return None
+        pairs = tally.Pairs(comparable=comparable, concordant=concordant, variance=float(np.sum(self.scores() ** 2)))
+        return tally.Tally(examples=len(self.risks), loss=loss * len(self.risks), pairs=pairs)
 
 
-def pooled(places: Array, min_count: int) -> Array:
-    """Each row's group. Neighbouring places share one until it is large enough, and a short last one joins in."""
+Predictions: TypeAlias = Classified | Estimated | Timed
+
+
+def pooled(places: Array, min_count: int, groups: Array | None = None) -> Array:
+    """Each row's pool. Neighbouring places share one until it is large enough, and a short last one joins in."""
     _, own, counts = np.unique(places, return_inverse=True, return_counts=True)
-    groups, group, rows = [], 0, 0
-    for count in counts.tolist():
-        groups.append(group)
-        rows += count
-        if rows >= min_count:
-            group, rows = group + 1, 0
-    return np.asarray(np.minimum(groups, max(0, group - 1))[own])
+    members = range(len(own)) if groups is None else groups[np.argsort(own)].tolist()
+    pools, pool, gathered = [], 0, set[int]()
+    for start, end in itertools.pairwise([0, *counts.cumsum().tolist()]):
+        pools.append(pool)
+        gathered.update(members[start:end])
+        if len(gathered) >= min_count:
+            pool, gathered = pool + 1, set()
+    return np.asarray(np.minimum(pools, max(0, pool - 1))[own])
 
 
-def told_apart(labels: Array, min_count: int) -> Array:
+def told_apart(labels: Array, min_count: int, groups: Array | None = None) -> Array:
     """Which rows may be counted by class.
 
     Those of a rare class may not. If they are too few, the total would give their number away, so rows of the
     largest class are held back with them.
     """
-    counts = np.bincount(labels)
+    counts = groups_by_place(groups, labels)
     told = counts[labels] >= min_count
-    if 0 < (lacking := min_count - np.count_nonzero(~told)) < min_count:
-        largest = np.flatnonzero(labels == counts.argmax())
-        can_spare = len(largest) - lacking >= min_count
-        told[largest[np.arange(lacking) * len(largest) // lacking] if can_spare else largest] = False
+    if 0 < (lacking := min_count - count_groups(groups, ~told)) < min_count:
+        held, members = labels == counts.argmax(), np.arange(len(labels)) if groups is None else groups
+        if counts.max() - lacking >= min_count:
+            others = np.setdiff1d(members[held], members[~told])
+            held &= np.isin(members, others[np.arange(lacking) * len(others) // lacking])
+        told &= ~held
     return np.asarray(told)
 
 
@@ -132,27 +164,33 @@ def told_apart(labels: Array, min_count: int) -> Array:
 class EvaluationResult:
     """The loss, the accuracy and the user's metrics, and the predictions from which the other metrics follow.
 
-    `examples` counts those that have a label.
+    `examples` counts those that have a label. `groups` has each one's group, if `min_count` is to count those.
     """
 
     measured: dict[str, float]
     examples: int
     predictions: Predictions | None = None
+    groups: Array | None = None
+
+    @property
+    def group_count(self) -> int:
+        return count_groups(self.groups, np.ones(self.examples, bool))
 
     def tally(self, min_count: int = 1, *, standard: bool = False) -> Tally | None:
         """Nothing in it rests on under `min_count` examples. None if there are no more, or the model has diverged."""
         loss = self.measured["loss"]
-        if self.examples < min_count or not abs(loss) < 1e80:
+        if self.group_count < min_count or not abs(loss) < 1e80:
             return None
         if self.predictions is None:
             return Tally(examples=self.examples, loss=loss * self.examples)
-        return self.predictions.tally(loss, min_count, standard=standard)
+        return self.predictions.tally(loss, min_count, self.groups, standard=standard)
 
     def metrics(self, units: Units) -> dict[str, float]:
         """All of them. What was measured comes first, and wins over a built-in metric of its name."""
         if self.predictions is None or (tally := self.tally()) is None:
             return self.measured
-        return self.measured | summed_metrics(tally, units) | self.predictions.ranking_metrics() | self.measured
+        ranking = self.predictions.ranking_metrics() if isinstance(self.predictions, Classified) else {}
+        return self.measured | summed_metrics(tally, units) | ranking | self.measured
 
 
 def softmax(scores: Array) -> Array:

@@ -93,17 +93,28 @@ class Numbers(Checked):
         return sum(band.squares for band in self.bands.values())
 
 
+class Pairs(Checked):
+    """The pairs whose order of events is known, those that the risks order so, and their share's variance."""
+
+    comparable: float = Field(ge=1, le=1e24)
+    concordant: Magnitude
+    variance: Magnitude
+
+
 class Tally(Checked):
-    """`loss` is a sum. A model that neither classifies nor predicts one number has nothing else."""
+    """`loss` is a sum. A model that predicts no class, number or risk has nothing else."""
 
     examples: Count
     loss: Sum
     classes: Classes | None = None
     numbers: Numbers | None = None
+    pairs: Pairs | None = None
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         classes, numbers = self.classes, self.numbers
+        if self.pairs and (classes or numbers or not self.pairs.concordant <= self.pairs.comparable < self.examples**2):
+            raise ValueError("the pairs are not those of the examples")
         if numbers and (classes or sum(band.examples for band in numbers.bands.values()) != self.examples):
             raise ValueError("the bands do not add up to the number of examples")
         if classes and not (
@@ -115,19 +126,21 @@ class Tally(Checked):
 
     @property
     def task(self) -> int:
-        """The number of classes, 1 for a regression, or else 0. Tallies of one task can be merged."""
-        return self.classes.classes if self.classes else int(self.numbers is not None)
+        """The number of classes, 1 for a regression, −1 for survival, or else 0. Tallies of one task can be merged."""
+        return self.classes.classes if self.classes else -1 if self.pairs else int(self.numbers is not None)
 
 
 def merged(tallies: Sequence[Tally]) -> Tally:
     """It is not checked again, since a sum may pass the bounds of its terms."""
     classes = [tally.classes for tally in tallies if tally.classes]
     numbers = [tally.numbers for tally in tallies if tally.numbers]
+    pairs = [tally.pairs for tally in tallies if tally.pairs]
     return Tally.model_construct(
         examples=sum(tally.examples for tally in tallies),
         loss=sum(tally.loss for tally in tallies),
         classes=_merged_classes(classes) if classes else None,
         numbers=_merged_numbers(numbers) if numbers else None,
+        pairs=_merged_pairs(pairs) if pairs else None,
     )
 
 
@@ -149,6 +162,15 @@ def _merged_numbers(parts: Sequence[Numbers]) -> Numbers:
         fourths=sum(part.fourths for part in parts),
         label_squares=sum(part.label_squares for part in parts),
         bands={place: Band.model_construct(None, **own) for place, own in sums.items()},
+    )
+
+
+def _merged_pairs(parts: Sequence[Pairs]) -> Pairs:
+    comparable = sum(part.comparable for part in parts)
+    return Pairs.model_construct(
+        comparable=comparable,
+        concordant=sum(part.concordant for part in parts),
+        variance=sum(part.variance * (part.comparable / comparable) ** 2 for part in parts),
     )
 
 

@@ -78,7 +78,8 @@ def reload(folder: Path, model: nn.Module | None) -> tuple[TrainedModel, list[st
     # Only a run from Python may have several outputs that are no scores of classes, and then it reports no accuracy.
     scores_classes = books.opened.encoding is not None or not closed.metrics or "accuracy" in closed.metrics
     two_classes = bool(closed.diagnostics and not closed.diagnostics.residuals)  # If it has one output.
-    return TrainedModel(model.eval(), books.opened.encoding, config, personal, scores_classes, two_classes), told
+    kinds = scores_classes, two_classes, "concordance" in closed.metrics
+    return TrainedModel(model.eval(), books.opened.encoding, config, personal, *kinds), told
 
 
 def _partners_copy(home: Path, model: nn.Module | None) -> TrainedModel:

@@ -52,10 +52,11 @@ class TrainedModel:
     _personal: Mapping[str, Array] = field(repr=False)
     _scores_classes: bool = field(repr=False)
     _two_classes: bool = field(default=False, repr=False)
+    _gives_risks: bool = field(default=False, repr=False)
     _owner: str | None = field(default=None, repr=False)  # The partner at whose home it lies, if it has a part.
 
     def predict(self, table: Rows, *, client: str | None = None) -> pd.DataFrame:
-        """One row for each of `table`, in order: `prediction`, and `probability_<class>` for each class.
+        """One row for each of `table`, in order: `prediction` and each `probability_<class>`, or else `risk`.
 
         `table` is a file or a DataFrame; or an array, for a model of arrays or images. A personalised model predicts
         for `client`, or else for the client that each row's own column names.
@@ -83,6 +84,8 @@ def predictions(trained: TrainedModel, rows: Rows, client: str | None, options: 
     outputs = _outputs(trained.model, inputs)
     if trained._personal:
         told += _add_personal_parts(trained, inputs, outputs, table, client)
+    if trained._gives_risks or "time" in notes.get("label", {}):
+        return Predictions(pd.DataFrame({"risk": outputs[:, 0]}), table, told)
     if trained._two_classes and outputs.shape[1] == 1:  # One logit, as for BCEWithLogitsLoss.
         outputs = np.hstack([np.zeros_like(outputs), outputs])
     return Predictions(_columns(outputs, notes.get("label", {}), scores=trained._scores_classes), table, told)

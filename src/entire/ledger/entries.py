@@ -367,7 +367,7 @@ class ClientScores(Record):
     client: str
     name: str | None = None
     examples: int
-    metric: Literal["accuracy", "rmse", "loss"]
+    metric: Literal["accuracy", "rmse", "concordance", "loss"]
     shared: Estimate
     alone: Estimate | None = None
     gain: Estimate | None = None

@@ -12,7 +12,7 @@ import numpy as np
 from entire.core.text import Sheet, number
 from entire.reporting.charts import Chart, Series
 
-SCORES = ("accuracy", "rmse", "loss")  # A study compares the first that its runs have.
+SCORES = ("accuracy", "rmse", "concordance", "loss")  # A study compares the first that its runs have.
 _MOST_CURVES = 12
 
 

@@ -13,7 +13,7 @@ from entire.reporting.charts import Chart, Series
 from entire.reporting.page import Part
 
 _MOST_CLASSES, _MOST_CLIENTS = 30, 200
-_COLUMNS = ("loss", "accuracy", "balanced_accuracy", "auroc", "average_precision", "rmse", "mae", "r2")
+_COLUMNS = ("loss", "accuracy", "balanced_accuracy", "auroc", "average_precision", "rmse", "mae", "r2", "concordance")
 _NAMES = {"rmse": "RMSE"}
 _NO_CONFUSION = "There is no confusion matrix, since a cell of it would count fewer of a client's rows than min_count."
 

@@ -61,7 +61,7 @@ def _cards(trials: Sequence[Trial]) -> list[Card]:
     if not scored:
         return []
     affordable = [(interval, group) for interval, group in scored if _fits_its_budget(group)] or scored
-    interval, best = (max if score == "accuracy" else min)(affordable, key=lambda pair: pair[0].mean)
+    interval, best = (max if score in ("accuracy", "concordance") else min)(affordable, key=lambda pair: pair[0].mean)
     spend, budget = best.means.get("spent") or best.means["expected_spend"], best.means["budget"]
     failing = sum(group.audit_passed is False for group in groups)
     return [

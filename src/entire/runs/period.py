@@ -132,6 +132,8 @@ def _means_stop(answer: Any) -> bool:
 def _score(metrics: Mapping[str, float]) -> str:
     if "accuracy" in metrics:
         return f"accuracy {metrics['accuracy']:.1%}, "
+    if "concordance" in metrics:
+        return f"concordance {metrics['concordance']:.3f}, "
     return f"loss {metrics['loss']:.4g}, " if "loss" in metrics else ""
 
 

@@ -79,7 +79,8 @@ class PeriodEvaluator:
         """The overall figures less those of the listed clients must not be the figures of a few rows."""
         unlisted = self._learner.clients_test_examples - sum(tally.examples for tally in tallies.values())
         smallest = min(tallies, key=lambda client: tallies[client].examples, default=None)
-        return [client for client in tallies if client != smallest or not 0 < unlisted < self._floor]
+        are_few = unlisted > 0 and (unlisted < self._floor or self._config.data.group)  # Many rows may be one group's.
+        return [client for client in tallies if client != smallest or not are_few]
 
     def _centred(self, weights: Weights) -> tuple[Weights, Intercepts]:
         """The model with what the clients' intercepts have in common, and the rest of each.

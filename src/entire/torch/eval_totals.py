@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from entire.evaluation import tally
+from entire.evaluation.outputs import LARGEST_OUTPUT
 from entire.evaluation.predictions import Classified, Estimated, Predictions, softmax
 from entire.torch.losses import Loss, ignored_label, squared_error
 from entire.torch.objective import ModelOutput
@@ -20,9 +21,6 @@ _FOR_NUMBERS = (
 
 
 _FOR_LOG_ODDS = (nn.functional.binary_cross_entropy_with_logits, nn.BCEWithLogitsLoss)
-
-
-_LARGEST = 1e20  # Sums of fourth powers then stay within a tally's bounds.
 
 
 class Totals:
@@ -122,7 +120,7 @@ def are_readable(outputs: Any, targets: Any) -> bool:
 def read_predictions(outputs: Tensor, targets: Tensor, loss: Loss) -> Predictions | None:
     """None where the built-in metrics would mislead: an unknown loss on 0 and 1 may want any link."""
     if not are_readable(outputs, targets) or not all(
-        (part.double().abs() < _LARGEST).all() for part in (outputs, targets)
+        (part.double().abs() < LARGEST_OUTPUT).all() for part in (outputs, targets)
     ):
         return None
     scores = outputs.double().numpy()

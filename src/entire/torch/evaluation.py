@@ -14,12 +14,13 @@ from entire.core.errors import InputError, error_context
 from entire.core.seeding import seeded
 from entire.core.weights import Weights
 from entire.data.batches import moved, tensors_of
-from entire.data.examples import AnyDataset, batch, has_own_collate, size
+from entire.data.examples import AnyDataset, batch, group_count, groups_of, has_own_collate, size
+from entire.evaluation.outputs import evaluate_outputs
 from entire.evaluation.personal import personal_shifts
 from entire.evaluation.predictions import EvaluationResult, Intercepts
 from entire.torch.eval_batches import eval_batch_size, joined
 from entire.torch.eval_totals import Totals, are_readable, read_predictions
-from entire.torch.losses import Loss, ignored_label, is_pytorchs
+from entire.torch.losses import Loss, cox_loss, ignored_label, is_pytorchs, times_and_events
 from entire.torch.network import Network
 from entire.torch.objective import ModelOutput, Objective, on_outputs, scores_of
 
@@ -38,7 +39,8 @@ class NoLabelsError(InputError):
 class Evaluator:
     """Measures weights on the test set. Each metric is called once, with all of its outputs and targets.
 
-    `owners` names each example's client, whose intercept is added to the outputs if one is given.
+    `owners` names each example's client, whose intercept is added to the outputs if one is given. In Cox's loss,
+    each client has its own baseline.
     """
 
     network: Network
@@ -66,6 +68,10 @@ class Evaluator:
         """How many examples there are, if any of them is a client's."""
         return len(self.owners) if self.owners is not None and (self.owners != "").any() else 0
 
+    def are_too_few(self, min_count: int) -> bool:
+        """Whether a figure on the examples would give away a few of the clients' rows."""
+        return self.test is not None and self.clients_examples > 0 and group_count(self.test) < min_count
+
     @cached_property
     def _objective(self) -> Objective:
         return Objective(self.network, self.loss)
@@ -85,13 +91,14 @@ class Evaluator:
         self.network.module.eval()
         examples, totals, kept = size(self.test), Totals(self.loss), _Kept(ignored_label(self.loss))
         # Nothing says that a user's loss is a mean over examples, so it is given them all if they fit.
-        at_once = not is_pytorchs(self.loss) and examples <= _MOST_AT_ONCE
+        is_survival = self.loss is cox_loss
+        at_once = not (is_pytorchs(self.loss) or is_survival) and examples <= _MOST_AT_ONCE
         with seeded(0, self.network.device):
             for applied, count in self._applied(intercepts):
                 totals.add(applied, count)
                 predictions = predictions and are_readable(applied.scores, applied.targets)
                 at_once = at_once and kept.size <= _MOST_KEPT
-                if self.metrics or at_once:
+                if self.metrics or at_once or is_survival:
                     kept.add(applied.outputs, applied.targets, count)
                 elif predictions:
                     kept.add(applied.scores, applied.targets, count)
@@ -104,8 +111,12 @@ class Evaluator:
             if at_once and len(kept.lengths) > 1 and kept.is_as_one_batch:
                 measured["loss"] = float(on_outputs(self.loss, *moved(kept.whole, self.network.device)))
             read = read_predictions(*kept.scored, self.loss) if predictions else None
+            if is_survival:
+                risks, targets = kept.scored
+                whole = evaluate_outputs(risks.double().numpy(), times_and_events(targets), owners=self.owners)
+                measured, read = whole.measured, whole.predictions
             measured |= {name: float(on_outputs(metric, *kept.whole)) for name, metric in self.metrics.items()}
-        return EvaluationResult(measured, totals.labelled_examples, read)
+        return EvaluationResult(measured, totals.labelled_examples, read, groups_of(self.test))
 
     def _applied(self, intercepts: Intercepts | None) -> Iterator[tuple[ModelOutput, int]]:
         assert self.test is not None

@@ -1,17 +1,19 @@
-"""What class weights and personal intercepts need to know of a model's outputs and of the labels."""
+"""What class weights, personal intercepts and Cox's loss need to know of a model's outputs and of the labels."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from entire.core.arrays import Array
 from entire.core.errors import InputError
 from entire.core.seeding import seeded
-from entire.data.examples import AnyDataset, Examples, batch, size
+from entire.data.examples import AnyDataset, Examples, batch, groups_of, size
 from entire.evaluation.predictions import told_apart
 from entire.torch.eval_totals import are_class_scores
-from entire.torch.losses import is_plain_cross_entropy, is_squared_error
+from entire.torch.losses import is_plain_cross_entropy, is_squared_error, times_and_events
 from entire.torch.objective import Objective
 
 _BATCH = 256
@@ -44,16 +46,24 @@ def count_classes(objective: Objective, datasets: Iterable[AnyDataset], classes:
         labels = _labels(objective, dataset)
         if not 0 <= labels.min() <= labels.max() < classes:
             raise InputError(f"personalise and class_weights need labels from 0 to {classes - 1}. Correct the labels.")
-        counts = np.bincount(labels[told_apart(labels, min_count)], minlength=classes)
+        counts = np.bincount(labels[told_apart(labels, min_count, groups_of(dataset))], minlength=classes)
         total += counts + (counts == 0) * (len(labels) - counts.sum()) / max(1, np.count_nonzero(counts == 0))
     return list(np.ceil(total).astype(int).tolist())
 
 
-def _labels(objective: Objective, dataset: AnyDataset) -> np.ndarray:
+def compared_rows(objective: Objective, dataset: AnyDataset) -> Array:
+    """An event and an example that outlasts it, or none. Cox's loss learns from such pairs. It checks every target."""
+    times, events = _labels(objective, dataset, times_and_events).T
+    order = np.lexsort((-events, times))
+    first, last = order[events[order].argmax()], order[-1]
+    return np.array([first, last] if events[first] and (times[last] > times[first] or not events[last]) else [], int)
+
+
+def _labels(
+    objective: Objective, dataset: AnyDataset, read: Callable[[Any], Array] = lambda targets: targets.numpy(force=True)
+) -> Array:
     if isinstance(dataset, Examples):
-        return np.asarray(dataset.targets.numpy()[dataset.rows])
+        return read(dataset.targets[dataset.rows])
     batches = np.split(np.arange(size(dataset)), range(_BATCH, size(dataset), _BATCH))
     with seeded(0, device := objective.network.device):
-        return np.concatenate(
-            [objective.split_batch(batch(dataset, own, device)).targets.numpy(force=True) for own in batches]
-        )
+        return np.concatenate([read(objective.split_batch(batch(dataset, own, device)).targets) for own in batches])

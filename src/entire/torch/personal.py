@@ -11,7 +11,7 @@ from entire.config.resolved import LocalTraining
 from entire.core.arrays import Array
 from entire.core.seeding import deterministic, seeded
 from entire.core.weights import Weights
-from entire.data.examples import AnyDataset, Examples, batch, size
+from entire.data.examples import AnyDataset, Examples, batch, groups_of, size
 from entire.evaluation.personal import personal_part
 from entire.torch.network import Network
 from entire.torch.objective import Objective
@@ -28,7 +28,7 @@ def own_part(
         outputs, targets = _read(objective, dataset, local.batch_size)  # A large model may have room for no more.
         whole = objective.split_batch(batch(dataset, np.arange(size(dataset)), device)) if slopes else None
     inputs = None if whole is None else whole.inputs.numpy(force=True)
-    return personal_part(outputs, targets, local.class_weights, inputs, min_count)
+    return personal_part(outputs, targets, local.class_weights, inputs, min_count, groups_of(dataset))
 
 
 def stacked_intercepts(

@@ -19,7 +19,7 @@ from entire.core.weights import Weights
 from entire.data.batches import mapped, tensors_of
 from entire.data.examples import AnyDataset, batch, size
 from entire.torch.eval_batches import eval_batch_size
-from entire.torch.losses import Loss
+from entire.torch.losses import Loss, cox_loss
 from entire.torch.network import Network
 from entire.torch.objective import Objective, SplitBatch, evaluating
 
@@ -155,7 +155,8 @@ class ReferenceExamples:
 
     def _kinds(self, targets: list[Any], sample: Array) -> Array:
         """Classes, bands of a number, or clusters of whatever else the targets are."""
-        values = _features(targets)
+        # Cox's loss compares early events with late ones, so its groups must mix them.
+        values = None if self._objective.loss is cox_loss else _features(targets)
         if values is None:
             return np.arange(len(targets)) % _TARGET_BANDS
         if values.shape[1] > 1:

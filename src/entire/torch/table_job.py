@@ -7,7 +7,7 @@ from torch import nn
 
 from entire.data.examples import ExampleMaker
 from entire.data.tabular.client_table import ClientTable
-from entire.torch.losses import Loss, squared_error
+from entire.torch.losses import LOSSES, Loss
 from entire.torch.models import ModelSpec, model_named
 
 
@@ -16,7 +16,7 @@ class TableJob(ClientTable):
 
     @property
     def loss(self) -> Loss:
-        return nn.functional.cross_entropy if self.encoding.label.categories else squared_error
+        return LOSSES[self.encoding.task]
 
     @cached_property
     def tensors(self) -> ExampleMaker:

@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,28 +12,17 @@ import numpy as np
 import pandas as pd
 
 from entire.core.arrays import Array
+from entire.core.groups import count_groups, groups_at
 from entire.data.splitting import digests, mixed
-from entire.data.tabular.spelling import PADDED
+from entire.data.tabular.dates import DATE
+from entire.data.tabular.spelling import PADDED, value_key
 from entire.tables.numbers import readings
 from entire.tables.options import header_key
 from entire.tables.table import MISSING, Table
 
 # What stands for a gap among numbers. Among texts, `None` and `NA` may be categories like any other.
 GAPS = (*MISSING, "-", "--", "–", "\u2014", ".", "..", "none", "<na>", "nat", "n.a.", "\\n")
-
-_MONTH = r"(?:jan|feb|m[aä]r|apr|ma[yi]|jun|jul|aug|sep|o[ck]t|nov|de[cz])[a-z]{0,6}\.?"
-_DAY, _YEAR = "[0-3]?[0-9]", "(?:1[89]|2[01])[0-9]{2}"
-_TIME = r"[0-2]?[0-9]:[0-5][0-9](?::[0-9.,]+)? ?(?:[ap]m)? ?(?:z|[a-z]{1,3}[tc]|[+-][0-9:]+)?"
-_DAYS = (
-    f"{_YEAR}[-/.]{_DAY}[-/.]{_DAY}",
-    f"{_DAY}[-/.] ?{_DAY}[-/.] ?(?:{_YEAR}|[0-9]{{2}})",
-    f"{_YEAR}[-/](?:0[1-9]|1[0-2])",
-    f"[01]?[0-9][-/]{_YEAR}",
-    f"(?:{_DAY}(?:st|nd|rd|th|\\.)?[- /]?)?{_MONTH}[-, /]*(?:{_YEAR}|[0-9]{{2}})",
-    f"{_DAY}[- ]{_MONTH}",
-    f"{_MONTH} {_DAY}(?:st|nd|rd|th)?,? {_YEAR}",
-)
-_DATE = f"(?:[a-z]{{3,9}},? )?(?:{'|'.join(_DAYS)})(?:[t ,:]+{_TIME})?|{_TIME}"
+_TRUTHS = {"0": 0.0, "false": 0.0, "no": 0.0, "1": 1.0, "true": 1.0, "yes": 1.0}
 
 
 @dataclass(frozen=True)
@@ -62,7 +51,10 @@ class Spellings:
 
 @dataclass(frozen=True)
 class Cells:
-    """A column. `numbers` is NaN where a cell is none. `places` point into `spellings`, whose first is empty."""
+    """A column. `numbers` is NaN where a cell is none. `places` point into `spellings`, whose first is empty.
+
+    `groups` has each cell's group, if `min_count` counts those.
+    """
 
     column: str
     numbers: Array
@@ -70,6 +62,7 @@ class Cells:
     is_date: Array
     places: Array
     spellings: Spellings
+    groups: Array | None = None
 
     def __len__(self) -> int:
         return len(self.places)
@@ -84,7 +77,12 @@ class Cells:
 
     def at(self, rows: Array) -> "Cells":
         numbers, places = self.numbers[rows], self.places[rows]
-        return Cells(self.column, numbers, self.is_gap[rows], self.is_date[rows], places, self.spellings)
+        groups = groups_at(self.groups, rows)
+        return Cells(self.column, numbers, self.is_gap[rows], self.is_date[rows], places, self.spellings, groups)
+
+    def count(self, chosen: Array) -> int:
+        """What a mask of the cells counts towards `min_count`."""
+        return count_groups(self.groups, chosen)
 
     def with_gaps(self, codes: Sequence[float | str]) -> "Cells":
         """With each of these codes as an empty cell."""
@@ -96,10 +94,17 @@ class Cells:
             is_word = self.spellings.written.str.normalize("NFC").str.lower().isin(words).to_numpy(bool)[self.places]
             coded |= np.isin(self.numbers, as_numbers(words)) | (is_word & ~self.is_number)
         numbers, places = np.where(coded, np.nan, self.numbers), np.where(coded, 0, self.places)
-        return Cells(self.column, numbers, self.is_gap | coded, self.is_date & ~coded, places, self.spellings)
+        return replace(self, numbers=numbers, is_gap=self.is_gap | coded, is_date=self.is_date & ~coded, places=places)
 
     def above(self, threshold: float) -> "Cells":
-        numbers = np.where(self.is_number, self.numbers > threshold, np.nan)
+        return self._flags(np.where(self.is_number, self.numbers > threshold, np.nan))
+
+    def as_truths(self) -> "Cells":
+        """1 for 1, true and yes, and 0 for 0, false and no. Any other cell is no number."""
+        truths = [_TRUTHS.get(value_key(name), np.nan) for name in self.spellings.names]
+        return self._flags(np.array(truths)[self.places])
+
+    def _flags(self, numbers: Array) -> "Cells":
         spellings = Spellings(pd.Series(["", "0", "1"], dtype="string[pyarrow]"), np.array([np.nan, 0, 1]))
         return replace(self, numbers=numbers, places=np.nan_to_num(numbers + 1).astype(np.int32), spellings=spellings)
 
@@ -109,6 +114,14 @@ class Cells:
         for place, rows in zip(*(part.tolist() for part in np.unique(self.places, return_counts=True)), strict=True):
             counts[names[place]] += rows
         return counts
+
+    def groups_by_name(self) -> dict[str, set[int]] | None:
+        if self.groups is None:
+            return None
+        found, names = defaultdict(set), self.spellings.names
+        for place, group in zip(self.places.tolist(), self.groups.tolist(), strict=True):
+            found[names[place]].add(group)
+        return found
 
     def digest(self) -> Array:
         """A word for each cell and its column's name. Gaps and dates, which have many spellings, give 0."""
@@ -120,7 +133,7 @@ class Cells:
         return np.where(self.is_gap | self.is_date, np.uint64(0), words)
 
 
-def read_cells(table: Table, column: str) -> Cells:
+def read_cells(table: Table, column: str, groups: Array | None = None) -> Cells:
     """Nothing is refused here, since the column may go unused."""
     numbers = np.full(len(table), np.nan) if table.holds_truths(column) else table.any_numbers(column)
     empty = pd.Series([""], dtype="string[pyarrow]")
@@ -132,8 +145,8 @@ def read_cells(table: Table, column: str) -> Cells:
     lowered = written[rest := np.isnan(own)].str.lower()
     is_gap[rest] = lowered.isin(GAPS).to_numpy(bool)
     if len(lowered) > 1:
-        is_date[rest] = lowered.str.fullmatch(f"(?:{_DATE})").to_numpy(bool)
-    return Cells(column, numbers, is_gap[places], is_date[places], places, Spellings(written, own))
+        is_date[rest] = lowered.str.fullmatch(DATE).to_numpy(bool)
+    return Cells(column, numbers, is_gap[places], is_date[places], places, Spellings(written, own), groups)
 
 
 def _plain(text: str, number: float) -> str:

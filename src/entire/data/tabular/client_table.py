@@ -20,6 +20,7 @@ from entire.data.tabular.file_rows import FileRows, following
 from entire.data.tabular.summarising import summarise
 from entire.data.tabular.summary import TableSummary
 
+_OWN_OPTIONS = {*TableFormat.model_fields, "day_first"}
 _DELIMITERS = (",", ";", "|", "\t", "\\t")
 
 
@@ -40,7 +41,7 @@ class ClientTable:
         # Headers are sent. By moving them, a server could have a row's cells taken for headers.
         asked["header_row"] = asked["header_row"] and None
         asked["delimiter"] = asked["delimiter"] if asked["delimiter"] in _DELIMITERS else None
-        own = {key: value for key, value in (options or {}).items() if key in TableFormat.model_fields}
+        own = {key: value for key, value in (options or {}).items() if key in _OWN_OPTIONS}
         self.task, self.data = task, DataSection.model_validate(asked | own)
 
     @cached_property
@@ -55,20 +56,24 @@ class ClientTable:
 
     def all_rows(self, path: Path) -> Rows:
         whole = self.data.model_copy(update={"test_share": 0.0, "validation_share": 0.0})
-        return examples_of_file(path, whole, self.task.seed, self.encoding).train
+        return examples_of_file(path, whole, self.task.seed, self.encoding, for_testing=True).train
 
 
 def summarise_file(path: Path, data: DataSection, seed: int) -> TableSummary:
     rows = FileRows(path, data, seed)
     if not (summaries := summarise(rows, {"": np.arange(len(rows.keys))})):
-        raise InputError(f"{path} has fewer training rows than min_count = {data.min_count}, so nothing is told of it.")
+        raise InputError(
+            f"{path} has fewer training {data.counted} than min_count = {data.min_count}, so nothing is told of it."
+        )
     return summaries[""]
 
 
-def examples_of_file(path: Path, data: DataSection, seed: int, encoding: Preprocessing) -> ClientExamples:
-    rows = FileRows(path, following(data, encoding), seed)
+def examples_of_file(
+    path: Path, data: DataSection, seed: int, encoding: Preprocessing, *, for_testing: bool = False
+) -> ClientExamples:
+    rows = FileRows(path, following(data, encoding), seed, for_testing=for_testing)
     encoded = rows.encoded(encoding, [np.arange(len(rows.keys))])
-    whole = Rows(encoded.inputs, encoded.targets)
+    whole = Rows(encoded.inputs, encoded.targets, groups=rows.groups)
     held = ~rows.training & ~rows.tested if data.validation_share else rows.tested
     train = whole.subset(np.flatnonzero(rows.training & encoded.usable))
     return ClientExamples(train, whole.where(held & encoded.usable), encoded.notes)

@@ -31,7 +31,7 @@ def refuse_wrong_columns(
     faults = [] if data.keeps(label.name) else list(_label_faults(label, features, encoding.label, data))
     for column in features:
         if (feature := used.get(header_key(column.name))) and not data.keeps(column.name):
-            if feature.categories is None:
+            if feature.is_amount and not feature.part:
                 faults += _number_faults(column, feature, data)
             if len(used) > 1 and _gives_away(column, encoding.label):
                 faults.append(
@@ -53,7 +53,9 @@ def unsure_error(column: PooledColumn, data: DataSection) -> InputError:
 def _number_faults(column: PooledColumn, encoding: Encoding, data: DataSection) -> Iterator[str]:
     if codes := [code for code in column.codes if code not in (encoding.missing or ())]:
         yield _is_it_a_gap(column, codes, data)
-    elif pair := _other_units(column.moments):
+    elif pair := _other_units(
+        {client: own for client, own in column.moments.items() if column.tables[client].cases >= FEW_VALUES}
+    ):
         one, other = (f"{column.moments[client].mean:.3g} at {client!r}" for client in pair)
         way_out = "" if encoding.column == data.label else f", or {_add('ignore', data.ignore, column)}"
         yield (
@@ -66,7 +68,7 @@ def _label_faults(
     label: PooledColumn, features: Sequence[PooledColumn], encoding: Encoding, data: DataSection
 ) -> Iterator[str]:
     recode = f"Give it the same codes in every table. {_or_keep(label, data)}"
-    if encoding.categories is None:
+    if encoding.is_amount:
         yield from _number_faults(label, encoding, data)
     elif marks := list[float | str]((*label.codes, *(name for name in label.values if name.lower() in _UNKNOWN))):
         yield _is_it_a_gap(label, marks, data)
@@ -85,11 +87,12 @@ def _label_faults(
 def _gives_away(column: PooledColumn, label: Encoding) -> bool:
     evidence = sum(table.evidence for table in column.tables.values())
     left = sum(part.unexplained * column.tables[client].evidence for client, part in column.parts.items())
-    if label.categories is None:
+    if label.is_amount:
         return evidence >= 15 and left < 0.005 * evidence
     # However well a column sorts them, each client's rows pass from one class to the next.
-    left -= (label.width - 1) * sum(table.evidence > 0 for table in column.tables.values())
-    is_enough = evidence >= 15 * (label.width - 1) * len(column.tables) ** 0.5
+    passes = max(1, label.width - 1)
+    left -= passes * sum(table.evidence > 0 for table in column.tables.values())
+    is_enough = evidence >= 15 * passes * len(column.tables) ** 0.5
     return is_enough and left < max(0.5, 0.15 * evidence - 12)  # In a small table, an honest column can come close.
 
 
@@ -139,7 +142,7 @@ def _other_classes(label: PooledColumn, *, vouched: bool) -> tuple[str, str] | N
 def _swapped_classes(label: PooledColumn, features: Sequence[PooledColumn]) -> str | None:
     if len(label.values) != 2 or len(label.parts) < 2 or not features:
         return None
-    rows = np.array([table.rows for table in label.tables.values()], float)[:, None]
+    rows = np.array([table.cases for table in label.tables.values()], float)[:, None]
     trends = np.array([[column.parts[client].trend for column in features] for client in label.tables])
     others = ((rows * trends).sum(axis=0) - rows * trends) / (rows.sum() - rows)
     lengths, agreement = np.linalg.norm(others, axis=1), (trends * others).sum(axis=1)

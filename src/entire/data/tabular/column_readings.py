@@ -1,15 +1,18 @@
 """How each column was read, in words for its owner."""
 
+import itertools
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from entire.config.data import DataSection
 from entire.data.tabular.encoding import OTHER, Encoding, Preprocessing
 from entire.data.tabular.pooling import PooledColumn
 from entire.data.tabular.spelling import value_key
 from entire.tables.options import header_key
 
-_LEFT_OUT = {"date": "dates or times", "names": "ids, names or rare values", "empty": "next to no values"}
+_LEFT_OUT = {"date": "dates that hardly vary", "names": "ids, names or rare values", "empty": "next to no values"}
+_ROLES = {"time": ("time", "until the event or the censoring"), "group": ("group", "its rows are never split")}
 _SHOWN = 6
 
 
@@ -24,14 +27,21 @@ class ColumnReading:
 
 
 def column_readings(
-    encoding: Preprocessing, pooled: Sequence[PooledColumn], ignored: Sequence[str]
+    encoding: Preprocessing, pooled: Sequence[PooledColumn], ignored: Sequence[str], data: DataSection
 ) -> list[ColumnReading]:
     """The label, then the features, then what is left out."""
     unused = {header_key(column.name): column for column in pooled}
     readings = [_label(encoding.label, unused.pop(header_key(encoding.label.column), None))]
-    for feature in encoding.features:
-        column = unused.pop(header_key(feature.column), None)
-        if feature.categories is None:
+    readings += [ColumnReading(name, *_ROLES[key]) for key, name in data.roles.items() if key in _ROLES]
+    for name, features in itertools.groupby(encoding.features, lambda feature: feature.column):
+        feature, *others = features
+        column = unused.pop(header_key(name), None)
+        if feature.part:
+            missing = max(0, 1 - column.numbers / column.rows) if column and column.numbers else None
+            readings.append(
+                ColumnReading(name, "date", ", ".join(one.part or "" for one in (feature, *others)), missing)
+            )
+        elif feature.categories is None:
             missing = max(0, 1 - column.numbers / column.rows) if column else None
             readings.append(ColumnReading(feature.column, "number", _moments(feature), missing))
         else:
@@ -39,7 +49,8 @@ def column_readings(
             names = _some([_short(name) for name in feature.categories])
             readings.append(ColumnReading(feature.column, f"{feature.width:,} categories", names, missing))
     readings += [ColumnReading(each.name, "left out", _LEFT_OUT.get(each.kind, "")) for each in unused.values()]
-    return readings + [ColumnReading(name, "ignored", "") for name in ignored]
+    roles = set(map(header_key, data.roles.values()))
+    return readings + [ColumnReading(name, "ignored", "") for name in ignored if header_key(name) not in roles]
 
 
 def class_counts(label: Encoding, pooled: PooledColumn) -> list[int]:
@@ -50,6 +61,9 @@ def class_counts(label: Encoding, pooled: PooledColumn) -> list[int]:
 
 
 def _label(label: Encoding, pooled: PooledColumn | None) -> ColumnReading:
+    if label.time:
+        share = f"{pooled.values['1'] / pooled.rows:.0%} events" if pooled else ""
+        return ColumnReading(label.column, "label, an event", share)
     if label.categories is None:
         return ColumnReading(label.column, "label, an amount", _moments(label))
     counts = class_counts(label, pooled) if pooled else [0] * label.width

@@ -16,7 +16,7 @@ from entire.tables.options import header_key
 _WITH_A_UNIT = re.compile(r"-?[\d.,]+ ?[^\d\s.,]+")
 _GARBLED = re.compile("[ÂÃ][\u0080-\u00bf\u0152-\u2122]")
 _LEFT_OUT = {
-    "date": "holds dates or times, and is left out. To learn from it, make it a number such as an age",
+    "date": "holds dates or times that hardly vary, and is left out. Fill it in",
     "names": "holds ids, names or other values that seldom repeat, and is left out. If they are amounts, take any "
     "units off and name it in data.keep. If only its header suggests people, rename it",
     "empty": "has fewer than data.min_count values at every client, and is left out. Fill it in",
@@ -32,6 +32,8 @@ def column_warnings(
         if (feature := used.get(header_key(column.name))) is None:
             if why := _LEFT_OUT.get(column.kind):  # Otherwise a given encoding does without it.
                 warnings.append(f"The column {column.name!r} {why}; or else list it in data.ignore.")
+            continue
+        if feature.part:
             continue
         for code in column.codes:
             coded.setdefault(code, []).append(column.name)

@@ -10,6 +10,7 @@ import pandas as pd
 
 from entire.config.schema import Config
 from entire.core.arrays import Array
+from entire.core.text import listed
 from entire.data.files import files_are_clients, held_out_files, training_files
 from entire.data.rows import Corpus, Rows
 from entire.data.tabular.encoding import Preprocessing, read_preprocessing
@@ -19,6 +20,8 @@ from entire.data.tabular.spelling import value_key
 from entire.data.tabular.summarising import summarise
 from entire.data.tabular.summary import TableSummary
 from entire.tables.options import header_key
+
+_FLATTERS = "{:.0%} of the rows of data.test_file {} a training row, which flatters the model."
 
 
 @dataclass(frozen=True)
@@ -63,8 +66,9 @@ def load_tables(
     encoded = [rows.encoded(encoding, clients[name].values()) for name, rows in files.items()]
     encoded += [rows.encoded(encoding, [np.arange(len(rows.keys))]) for rows in tests.values()]
     inputs = encoded[0].inputs if len(encoded) == 1 else np.concatenate([each.inputs for each in encoded])
-    whole = Rows(inputs, np.concatenate([each.targets for each in encoded]))
     keys, usable = np.concatenate([rows.keys for rows in parts]), np.concatenate([each.usable for each in encoded])
+    groups = pd.factorize(keys)[0] if data.group else None
+    whole = Rows(inputs, np.concatenate([each.targets for each in encoded]), groups=groups)
     masks = [rows.tested for rows in files.values()] + [np.ones(len(rows.keys), dtype=bool) for rows in tests.values()]
     tested, trained = np.concatenate(masks) & usable, ~np.concatenate(masks) & usable
     owners, warnings = _owners(files, tests) if are_named else None, list(agreement.warnings)
@@ -75,8 +79,19 @@ def load_tables(
             f"These test files are named after no client, so no client evaluates on them: {', '.join(strangers[:10])}. "
             "Give each the name of its client's file."
         )
-    if summaries and tested.any() and tests and (shared := np.isin(keys[tested], keys[trained]).mean()) > 0.5:
-        warnings.append(f"{shared:.0%} of the rows of data.test_file equal a training row, which flatters the model.")
+    if summaries and tested.any() and tests:
+        shared = np.isin(keys[tested], keys[trained])
+        if data.group and len(np.unique(keys[tested][shared])) >= data.min_count:
+            warnings.append(_FLATTERS.format(shared.mean(), f"have the {data.group!r} of"))
+        elif not data.group and shared.mean() > 0.5:
+            warnings.append(_FLATTERS.format(shared.mean(), "equal"))
+    notes = [note for each in encoded for note in each.notes]
+    if (
+        data.time
+        and owners is not None
+        and (idle := set(owners[trained]) - set(owners[trained & (whole.targets[:, 1] > 0)]))
+    ):
+        notes.append(f"These clients have no event to train on, so they add nothing: {listed(sorted(idle))}.")
     return TableCorpus(
         train=whole.subset(np.flatnonzero(trained)),
         test=whole.where(tested),
@@ -89,7 +104,7 @@ def load_tables(
         columns=agreement.columns,
         warnings=warnings,
         described=[client for own in clients.values() for client in own] if are_named and not given else (),
-        notes=[note for each in encoded for note in each.notes],
+        notes=notes,
     )
 
 

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from entire.core.arrays import Array
 from entire.core.errors import InputError
 from entire.data.tabular.cells import Cells, in_one_spelling
+from entire.data.tabular.dates import CYCLES, Part
 from entire.data.tabular.spelling import value_key
 from entire.tables.table import Table
 
@@ -26,18 +27,21 @@ class Encoding(BaseModel):
     """A column with `categories`, or a number that becomes (value − mean) / deviation.
 
     A number outside `range` counts as its end, and one further outside than the range is wide as a gap. `missing`
-    holds the codes for a gap. With a `threshold`, a label above it is the class 1, and any other 0.
+    holds the codes for a gap. With a `threshold`, a label above it is the class 1, and any other 0. A label
+    with a `time` column is an event. A feature with a `part` is that part of a date.
     """
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     column: str
+    part: Part | None = None
     categories: list[str] | None = Field(default=None, min_length=1)
     mean: float | None = None
     deviation: float | None = Field(default=None, gt=0)
     range: list[float] | None = Field(default=None, min_length=2, max_length=2)
     missing: list[float | str] | None = None
     threshold: float | None = None
+    time: str | None = None
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -45,7 +49,20 @@ class Encoding(BaseModel):
             raise ValueError("a category is listed twice")
         if self.range and self.range[0] > self.range[1]:
             raise ValueError("a range runs from its lower end to its upper")
+        if self.part:
+            cycle = None if self.part == "trend" else CYCLES[self.part]
+            if self.categories not in (None, cycle):
+                raise ValueError("a part of a date has its own categories")
+            self.categories = cycle
         return self
+
+    @property
+    def name(self) -> str:
+        return f"{self.column} ({self.part})" if self.part else self.column
+
+    @property
+    def is_amount(self) -> bool:
+        return self.categories is None and self.time is None
 
     @property
     def width(self) -> int:
@@ -57,6 +74,8 @@ class Encoding(BaseModel):
         return np.nan_to_num((numbers - (self.mean or 0)) / (self.deviation or 1)).astype(np.float32)[:, None]
 
     def is_slip(self, numbers: Array) -> Array:
+        if self.part:  # Time goes on, so a late date is no slip.
+            return np.zeros(len(numbers), bool)
         if self.range:
             low, high = self.range
             return np.asarray((numbers < low - (high - low)) | (numbers > high + (high - low)))
@@ -87,16 +106,20 @@ class Encoding(BaseModel):
 
 
 class Preprocessing(BaseModel):
-    """The encoding of a whole table. Its features are in the order of the model's inputs."""
+    """The encoding of a whole table. Its features are in the order of the model's inputs.
+
+    `day_first` is how the tables wrote their dates, for a later one that does not show it.
+    """
 
     model_config = ConfigDict(extra="forbid")
 
     features: list[Encoding]
     label: Encoding
+    day_first: bool | None = None
 
     @property
     def task(self) -> str:
-        return "regression" if self.label.categories is None else "classification"
+        return "survival" if self.label.time else "regression" if self.label.is_amount else "classification"
 
     @property
     def width(self) -> int:

@@ -11,6 +11,7 @@ from entire.data.tabular.cells import as_numbers
 from entire.data.tabular.column_checks import refuse_wrong_columns, unsure_error
 from entire.data.tabular.column_readings import ColumnReading, class_counts, column_readings
 from entire.data.tabular.column_warnings import column_warnings
+from entire.data.tabular.dates import CYCLES
 from entire.data.tabular.encoding import MAX_CATEGORIES, OTHER, Encoding, Preprocessing
 from entire.data.tabular.identifiers import FEW_VALUES
 from entire.data.tabular.pooling import PooledColumn, pooled_features, pooled_label
@@ -36,27 +37,28 @@ def agree(summaries: Mapping[str, TableSummary], data: DataSection, given: Prepr
     if not tables:
         if given is None:
             raise InputError(
-                f"No client has data.min_count = {data.min_count} training rows, so none has described its table. "
-                f"{_LOWER_IT}; or set data.preprocessing."
+                f"No client has data.min_count = {data.min_count} training {data.counted}, so none has described its "
+                f"table. {_LOWER_IT}; or set data.preprocessing."
             )
         encoding = with_codes(given, data)
-        return Agreement(encoding, column_readings(encoding, [], []), [])
+        return Agreement(encoding, column_readings(encoding, [], [], data), [])
     label, features = pooled_label(tables), pooled_features(tables)
     ignored = list({header_key(name): name for table in tables.values() for name in table.ignored}.values())
     if given is None:
         _check_names(data, [label.name, *(column.name for column in features), *ignored])
-        used = [_feature(column, data) for column in features if column.kind in ("number", "category", "unsure")]
+        used = [feature for column in features for feature in _features(column, data)]
         if not used:
             raise InputError(
-                "The data has no column to learn from, besides the label, the client, dates, ids, and columns whose "
-                f"values have fewer than data.min_count = {data.min_count} rows. A column that only looks like an id "
-                "can be named in data.keep."
+                "The data has no column to learn from, besides the label, the client, ids, and columns whose "
+                f"values have fewer than data.min_count = {data.min_count} {data.counted}. A column that only looks "
+                "like an id can be named in data.keep."
             )
-        given = Preprocessing(features=used, label=_label(label, data))
+        orders = {part.day_first for column in features for part in column.parts.values()} - {None}
+        day_first = orders.pop() if len(orders) == 1 else data.day_first
+        given = Preprocessing(features=used, label=_label(label, data), day_first=day_first)
     encoding = with_codes(given, data)
     refuse_wrong_columns(features, label, encoding, data)
-    client = header_key(data.client or "")
-    readings = column_readings(encoding, [*features, label], [name for name in ignored if header_key(name) != client])
+    readings = column_readings(encoding, [*features, label], ignored, data)
     warnings = column_warnings(features, label, encoding, data)
     return Agreement(encoding, readings, warnings, class_counts(encoding.label, label) or None)
 
@@ -73,26 +75,47 @@ def _check_names(data: DataSection, headers: list[str]) -> None:
 
 
 def with_codes(encoding: Preprocessing, data: DataSection) -> Preprocessing:
-    """Predictions need the codes and the threshold too."""
+    """Predictions need the codes, the threshold and the task too."""
 
     def coded(column: Encoding) -> Encoding:
         codes = list(dict.fromkeys([*(column.missing or ()), *data.codes(column.column)]))
         return column.model_copy(update={"missing": codes or None})
 
     label = coded(encoding.label)
+    for key in data.roles.keys() & {"time", "group"}:
+        if header_key(name := data.roles[key]) in (header_key(feature.column) for feature in encoding.features):
+            raise InputError(f"data.{key} names {name!r}, which the encoding has as a feature. Take it out there.")
+    if data.time:
+        label = Encoding(column=label.column, missing=label.missing, threshold=label.threshold, time=data.time)
     if data.label_threshold is not None:
-        if label.categories != ["0", "1"]:
+        if label.categories != ["0", "1"] and not data.time:
             raise InputError('data.label_threshold makes the classes ["0", "1"], but the encoding has others.')
         label = label.model_copy(update={"threshold": data.label_threshold})
-    return Preprocessing(features=[coded(feature) for feature in encoding.features], label=label)
+    return encoding.model_copy(update={"features": list(map(coded, encoding.features)), "label": label})
 
 
-def _feature(column: PooledColumn, data: DataSection) -> Encoding:
+def _features(column: PooledColumn, data: DataSection) -> list[Encoding]:
+    if column.kind in ("names", "empty"):
+        return []
+    if column.kind == "date":
+        return _parts_of_dates(column)
     if column.kind == "unsure":
         raise unsure_error(column, data)
     if column.kind == "number":
-        return _numbers(column).model_copy(update={"missing": list(map(float, column.clear_codes)) or None})
-    return _categories(column, "list it in data.categorical or data.ignore", with_other=column.other > 0)
+        return [_numbers(column).model_copy(update={"missing": list(map(float, column.clear_codes)) or None})]
+    return [_categories(column, "list it in data.categorical or data.ignore", with_other=column.other > 0)]
+
+
+def _parts_of_dates(column: PooledColumn) -> list[Encoding]:
+    """Those that vary."""
+    if others := [client for client, part in column.parts.items() if part.kind not in ("date", "empty")]:
+        raise InputError(
+            f"The column {column.name!r} holds dates at {column.clients('date')[0]!r}, but not at {others[0]!r}. Write "
+            "them as in 2024-12-31, not as a spreadsheet's day numbers; or list the column in data.ignore."
+        )
+    cycles = {cycle for part in column.parts.values() for cycle in part.cycles}
+    trend = [_numbers(column).model_copy(update={"part": "trend"})] if column.deviation else []
+    return trend + [Encoding(column=column.name, part=cycle) for cycle in CYCLES if cycle in cycles]
 
 
 def _numbers(column: PooledColumn) -> Encoding:
@@ -100,6 +123,13 @@ def _numbers(column: PooledColumn) -> Encoding:
 
 
 def _label(label: PooledColumn, data: DataSection) -> Encoding:
+    if data.time:
+        if not (label.values["1"] or label.other):
+            raise InputError(
+                f"The label {label.name!r} has an event in fewer than data.min_count = {data.min_count} training "
+                f"{data.counted} at every client. So there is nothing to learn."
+            )
+        return Encoding(column=label.name, time=data.time)
     if label.kind == "empty":
         raise InputError(f"The label {label.name!r} has too few usual numbers at every client. {_LOWER_IT}.")
     if label.kind == "number":
@@ -114,11 +144,12 @@ def _label(label: PooledColumn, data: DataSection) -> Encoding:
         side = "" if data.label_threshold is None else f" with data.label_threshold = {data.label_threshold:g}"
         raise InputError(
             f"The label column {label.name!r} has one value only{side}, or its others have fewer than data.min_count "
-            f"= {data.min_count} training rows at every client. So there is nothing to learn."
+            f"= {data.min_count} training {data.counted} at every client. So there is nothing to learn."
         )
     # A small client's rare rows may all be of classes that the others name. Then `(other)` would be an empty class.
     unnamed = {client: len(label.values) - len(label.listings.get(client, ())) for client in label.parts}
-    is_needed = any(part.other > (data.min_count - 1) * unnamed[client] for client, part in label.parts.items())
+    rare = {client: label.parts[client].other * table.cases / table.rows for client, table in label.tables.items()}
+    is_needed = any(rare[client] > (data.min_count - 1) * unnamed[client] for client in label.parts)
     return _categories(label, 'set data.task = "classification"', with_other=is_needed)
 
 

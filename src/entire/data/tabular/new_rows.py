@@ -9,6 +9,7 @@ import numpy as np
 from entire.core.arrays import Array
 from entire.core.errors import InputError
 from entire.data.tabular.cells import Cells, read_cells
+from entire.data.tabular.dates import NO_DATE, Dates, read_dates
 from entire.data.tabular.encoding import LARGEST_INPUT, OTHER, Encoding, Preprocessing, numbers_in
 from entire.tables.table import Table
 
@@ -23,15 +24,21 @@ class NewRows:
 
 def encode_table(table: Table, encoding: Preprocessing, *, gaps_expected: bool) -> NewRows:
     """Columns may come in any order, and others may stand among them."""
-    if absent := [feature.column for feature in encoding.features if not table.find([feature.column])]:
+    if absent := [name for name in dict.fromkeys(one.column for one in encoding.features) if not table.find([name])]:
         raise InputError(
             f"{table.path} lacks the column{'s' * (len(absent) > 1)} {', '.join(map(repr, absent[:20]))}, which the "
             f"model needs. Its columns are {table.columns[:20]}. Add or rename {'them' if absent[1:] else 'it'}."
         )
     warnings: list[str | None] = []
+    dates: dict[str, Dates] = {}
 
     def column_of(feature: Encoding) -> Array:
         cells = read_cells(table, table.column(feature.column, "A feature")).with_gaps(feature.missing or ())
+        if feature.part:
+            if cells.column not in dates:
+                dates[cells.column] = read_dates(table, cells, encoding.day_first, is_new=True)
+                warnings.append(table.fault(cells.column, ~dates[cells.column].unread, NO_DATE))
+            return dates[cells.column].parts[feature.part]
         if feature.categories is not None:
             warnings.append(_unseen(table, cells, (places := feature.places(cells)) < 0))
             return places

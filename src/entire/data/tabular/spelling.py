@@ -24,19 +24,26 @@ def value_key(name: str) -> str:
     return " ".join(words.split()).rstrip(".") or name
 
 
-def common_values(rows: Mapping[str, int], min_count: int, *, are_classes: bool = False) -> dict[str, int]:
-    """One table's values that have `min_count` rows, from the rows of each spelling."""
+def common_values(
+    rows: Mapping[str, int], min_count: int, groups: Mapping[str, set[int]] | None = None, *, are_classes: bool = False
+) -> dict[str, int]:
+    """The rows of one table's values that have `min_count` rows or `groups`, from those of each spelling."""
+
+    def are_common(*names: str) -> bool:
+        count = len(set().union(*map(groups.__getitem__, names))) if groups else sum(map(rows.__getitem__, names))
+        return count >= min_count
+
     are_whole = all(number[0].endswith(".0") for number in map(_NUMBER.fullmatch, rows) if number and "." in number[0])
     common: dict[str, int] = {}
     for key, names in _by_key(rows).items():
-        frequent = [name for name in names if rows[name] >= min_count]
+        frequent = [name for name in names if are_common(name)]
         if are_whole and _NUMBER.fullmatch(key):  # Programs write 1.0 for 1 as they please.
             frequent = list({name.removesuffix(".0"): name for name in frequent}.values())
         is_word = key in _TRUTHS or (are_classes and (key in "yn" or (len(key) > 2 and key.replace(" ", "").isalpha())))
         if len(frequent) > 1 and not is_word:
             common |= {name: rows[name] for name in frequent}
-        elif (total := sum(map(rows.__getitem__, names))) >= min_count:
-            common[max(frequent, key=rows.__getitem__, default=key)] = total
+        elif are_common(*names):
+            common[max(frequent, key=rows.__getitem__, default=key)] = sum(map(rows.__getitem__, names))
     return dict(sorted(common.items()))
 
 

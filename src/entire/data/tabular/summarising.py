@@ -1,12 +1,12 @@
 """From a client's rows to its summary. This is where `data.min_count` is kept.
 
-A value with fewer rows is not named. A group of fewer rows is not counted on its own either, but with the largest
-group, so that no subtraction brings it back.
+A value with fewer rows is not named. Fewer rows are not counted on their own either, but with the commonest value,
+so that no subtraction brings them back. With `data.group`, each such number of rows is one of groups.
 """
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,8 +14,10 @@ import numpy as np
 from entire.config.data import DataSection
 from entire.core.arrays import Array
 from entire.core.errors import InputError
+from entire.core.groups import count_groups, groups_at, groups_by_place
 from entire.data.tabular.cells import GAPS, Cells
 from entire.data.tabular.column_kinds import kind_of
+from entire.data.tabular.dates import CYCLES, Dates
 from entire.data.tabular.encoding import MAX_CATEGORIES
 from entire.data.tabular.extremes import likely_codes, without_slips
 from entire.data.tabular.file_rows import CORRECT_IT, LABEL_REMEDY, FileRows
@@ -38,7 +40,7 @@ def summarise(
     if max(map(len, rows.headers)) > MAX_TEXT:
         raise InputError(f"{table.path} has a header of over {MAX_TEXT} letters. Shorten it.")
     training = {client: own[rows.training[own]] for client, own in clients.items()}
-    if not (training := {client: own for client, own in training.items() if len(own) >= data.min_count}):
+    if not (training := {client: own for client, own in training.items() if rows.count(own) >= data.min_count}):
         return {}
     theirs, listed = np.concatenate([clients[client] for client in training]), set(map(header_key, data.categorical))
     features = [
@@ -47,7 +49,9 @@ def summarise(
         if only is None or key in only
     ]
     are_numbers = data.task == "regression" or (
-        data.task is None and kind_of(table, rows.label, theirs, data, LABEL_REMEDY) in ("number", "unsure")
+        data.task is None
+        and not data.time
+        and kind_of(table, rows.label, theirs, data, LABEL_REMEDY) in ("number", "unsure")
     )
     return {client: _table(rows, own, features, are_numbers, len(clients) == 1) for client, own in training.items()}
 
@@ -57,24 +61,30 @@ def _table(
 ) -> TableSummary:
     data = rows.data
     label = _label(rows.label.at(own), rows.written_label.at(own), data, are_numbers)
-    # The keys' order is as good as random, and a record that is entered twice counts once.
+    # The keys' order is as good as random, and a group, or a record that is entered twice, counts once.
     compared = own[np.unique(rows.keys[own], return_index=True)[1]][:_ROWS_COMPARED]
     relation = _Relation.of(rows.label.at(compared), label, data.min_count)
     columns = []
     for cells, kind in features:
-        told = _feature(cells.at(own), kind, data)
+        if kind == "date":
+            dates = rows.dates(cells)
+            cells = replace(cells, numbers=dates.parts["trend"])
+            told = _dates(cells.at(own), dates, own, data.min_count)
+        else:
+            told = _feature(cells.at(own), kind, data)
         if len(told.get("values") or ()) > MAX_CATEGORIES:
             raise InputError(
                 f"{rows.table.path}: the column {cells.column!r} has {len(told['values']):,} categories; the limit is "
                 f"{MAX_CATEGORIES:,}. Group them, raise data.min_count, or list the column in data.ignore."
             )
-        if relation and told["kind"] in ("number", "category"):
+        if relation and (told["kind"] == "category" or told.get("moments")):
             told |= relation.to(cells.at(compared).with_gaps(told.get("codes", ())), told.get("moments"))
         columns.append(ColumnSummary(name=cells.column, **told))
     used = {label.name, *(column.name for column in columns)}
     return TableSummary(
         rows=len(own),
-        unlabelled=rows.unlabelled if is_whole_file and rows.unlabelled >= data.min_count else 0,
+        groups=rows.count(own) if data.group else 0,
+        unlabelled=rows.unlabelled if is_whole_file else 0,
         evidence=relation.evidence if relation else 0.0,
         label=label,
         columns=columns,
@@ -99,9 +109,9 @@ def _label(cells: Cells, written: Cells, data: DataSection, are_numbers: bool) -
 
 def _feature(cells: Cells, kind: Kind, data: DataSection) -> dict[str, Any]:
     least, column = data.min_count, cells.column
-    if kind in ("date", "unsure"):
+    if kind == "unsure":
         return {"kind": kind}
-    if np.count_nonzero(~cells.is_gap) < least:
+    if cells.count(~cells.is_gap) < least:
         return {"kind": "empty", **_values(cells, least)}
     if kind == "category":
         told = _values(cells, least)
@@ -121,36 +131,65 @@ def _feature(cells: Cells, kind: Kind, data: DataSection) -> dict[str, Any]:
     return {"kind": "number", "moments": moments, "codes": codes, **listed}
 
 
+def _dates(trend: Cells, dates: Dates, own: Array, min_count: int) -> dict[str, Any]:
+    def varies(places: Array) -> bool:
+        return (
+            trend.count((places >= 0) & (places != np.bincount(places[places >= 0], minlength=1).argmax())) >= min_count
+        )
+
+    cycles = [cycle for cycle in CYCLES if varies(dates.parts[cycle][own])]
+    if "weekday" in cycles and not varies(np.where(trend.is_number, dates.day[own], -1).astype(int)):
+        cycles.remove("weekday")  # The first of each month stands for the month.
+    day_first = dates.day_first if trend.count(dates.by_order[own]) >= min_count else None
+    return {"kind": "date", "moments": _moments(trend, min_count), "cycles": cycles, "day_first": day_first}
+
+
 def _values(cells: Cells, min_count: int, *, are_classes: bool = False) -> dict[str, Any]:
     counts = {name: rows for name, rows in cells.counts().items() if len(name) <= MAX_TEXT}
-    values = common_values(counts, min_count, are_classes=are_classes)
-    if (other := len(cells) - sum(values.values())) < min_count:
+    values = common_values(counts, min_count, groups := cells.groups_by_name(), are_classes=are_classes)
+    other, listed = len(cells) - sum(values.values()), set(map(value_key, values))
+    rare = set().union(*(own for name, own in groups.items() if value_key(name) not in listed)) if groups else None
+    if (other if rare is None else len(rare)) < min_count:
         values[max(values, key=values.__getitem__)] += other
         other = 0
     return {"values": values, "other": other}
 
 
 def _moments(cells: Cells, min_count: int) -> Moments | None:
-    # Sorted, so that the sums' last digits do not depend on the order of the rows.
-    numbers = without_slips(np.sort(cells.numbers[cells.is_number]), min_count)
-    distinct, rows = np.unique(numbers, return_counts=True)
-    if rows[rare := rows < min_count].sum() < min_count:  # Beside common values, the mean would give them away.
-        numbers = np.repeat(distinct[~rare], rows[~rare])
-    if len(numbers) < min_count:
+    numbers, groups = _usual_numbers(cells, min_count)
+    places = np.unique(numbers, return_inverse=True)[1]
+    rare = groups_by_place(groups, places)[places] < min_count
+    if count_groups(groups, rare) < min_count:  # Beside common values, the mean would give them away.
+        numbers, groups = numbers[~rare], groups_at(groups, ~rare)
+    if not len(numbers):
         return None
     mean = float(np.clip(numbers.mean(), numbers[0], numbers[-1]))
     deviation, reach = math.sqrt(np.square(numbers - mean).mean()), 0.0
     if deviation:  # No term exceeds the fourth root of the sum of fourth powers, which all rows have a part in.
         reach = 2.0 ** math.ceil(math.log2(deviation * float(np.sum(((numbers - mean) / deviation) ** 4)) ** 0.25))
-    filled, fractions = int(cells.is_number.sum()), int(np.count_nonzero(numbers % 1))
-    count = filled if len(cells) - filled >= min_count else len(cells)
-    whole = fractions < min(min_count, len(numbers) / 4)
+    count = int(cells.is_number.sum()) if cells.count(~cells.is_number) >= min_count else len(cells)
+    whole = count_groups(groups, numbers % 1 != 0) < min_count and 4 * int(np.count_nonzero(numbers % 1)) < len(numbers)
     return Moments(count=count, mean=mean, deviation=deviation, reach=reach, whole=whole)
+
+
+def _usual_numbers(cells: Cells, min_count: int) -> tuple[Array, Array | None]:
+    """With their groups. They are sorted, so that the sums' last digits do not depend on the order of the rows."""
+    order = np.argsort(cells.numbers)[: np.count_nonzero(cells.is_number)]
+    numbers, groups = cells.numbers[order], groups_at(cells.groups, order)
+    usual = without_slips(numbers, min_count)
+    if groups is None or not len(numbers):
+        return usual, None
+    # A few groups that lie apart may have many rows.
+    fewer = without_slips(numbers, 1 + int(np.sort(np.bincount(groups))[::-1][: min_count - 1].sum()))
+    if count_groups(groups, (numbers < fewer[0]) | (numbers > fewer[-1])) < min_count:
+        usual = min(usual, fewer, key=len)
+    kept = (numbers >= usual[0]) & (numbers <= usual[-1])
+    return numbers[kept], groups[kept]
 
 
 def _codes(cells: Cells, data: DataSection) -> list[float]:
     numbers = np.empty(0) if data.keeps(cells.column) else np.sort(cells.numbers[cells.is_number])
-    return [code for code in likely_codes(numbers) if np.count_nonzero(numbers == code) >= data.min_count]
+    return [code for code in likely_codes(numbers) if cells.count(cells.numbers == code) >= data.min_count]
 
 
 def _are_few(cells: Cells) -> bool:

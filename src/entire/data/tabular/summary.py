@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self, TypeAlias
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from entire.core.errors import InputError
+from entire.data.tabular.dates import CYCLES, Cycle
 from entire.data.tabular.encoding import MAX_CATEGORIES
 from entire.data.tabular.extremes import CODES
 from entire.tables.numbers import LARGEST_CELL
@@ -43,6 +44,7 @@ class ColumnSummary(_Told):
     `values` has the rows of each common category, or of each number if there are few. `other` rows have a rare one.
     `codes` are usual codes for a gap that lie apart from its other numbers. `unexplained` is the share of the label's
     variation that is left between neighbours in this column, and `trend` its correlation with a label of two classes.
+    Of dates, `moments` are in days since 1970, `cycles` are those that vary, and `day_first` is how they are written.
     """
 
     name: Annotated[str, Field(min_length=1, max_length=MAX_TEXT)]
@@ -52,11 +54,14 @@ class ColumnSummary(_Told):
     other: _Count = 0
     codes: list[int | float] = Field(default=[], max_length=len(CODES))
     unexplained: float = Field(default=1.0, ge=0, le=1)
+    cycles: list[Cycle] = Field(default=[], max_length=len(CYCLES))
+    day_first: bool | None = None
     trend: float = Field(default=0.0, ge=-1, le=1)
 
     @model_validator(mode="after")
     def _fits_its_kind(self) -> Self:
-        if (self.kind == "category" and self.values is None) or (self.kind == "number") != bool(self.moments):
+        has_its_moments = self.kind == "date" or (self.kind == "number") == bool(self.moments)
+        if (self.kind == "category" and self.values is None) or not has_its_moments:
             raise ValueError("a column lacks the figures of its kind")
         if not set(self.codes) <= set(CODES):
             raise ValueError("a code for a gap is no usual one")
@@ -77,9 +82,11 @@ class TableSummary(_Told):
     """One client's table: `rows` train, and `unlabelled` are left out. Nothing in it rests on under `min_count` rows.
 
     `ignored` names its other columns. `evidence` is about how many rows differ from their neighbour in the label.
+    If the rows are in `groups`, `min_count` counts those.
     """
 
     rows: int = Field(ge=1, le=10**10)
+    groups: _Count = 0
     unlabelled: _Count
     evidence: float = Field(ge=0, le=1e10)
     label: ColumnSummary
@@ -95,11 +102,16 @@ class TableSummary(_Told):
             counted = self.rows if column.values is None else sum(column.values.values()) + column.other
             if counted != self.rows or max(column.other, column.moments.count if column.moments else 0) > self.rows:
                 raise ValueError(f"the counts of {column.name!r:.60} do not add up to its rows")
-        if self.evidence > self.rows:
-            raise ValueError("it has more evidence than rows")
+        if max(self.evidence, self.groups) > self.rows:
+            raise ValueError("it has more evidence or groups than rows")
         if self.label.kind not in ("number", "category", "empty"):
             raise ValueError("its label is neither numbers nor classes")
         return self
+
+    @property
+    def cases(self) -> int:
+        """How many independent ones it has."""
+        return self.groups or self.rows
 
     @property
     def headers(self) -> list[str]:
@@ -112,7 +124,7 @@ class TableSummary(_Told):
         share = Fraction(most_rows, self.rows)
         label, *columns = (column.scaled(share) for column in (self.label, *self.columns))
         changes = {"rows": most_rows, "evidence": self.evidence * share, "label": label, "columns": columns}
-        return self.model_copy(update=changes)
+        return self.model_copy(update=changes | {"groups": math.ceil(self.groups * share)})
 
 
 def read_summary(text: str | bytes, client: str) -> TableSummary:

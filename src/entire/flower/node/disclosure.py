@@ -23,7 +23,7 @@ from entire.reporting.offer_page import duration
 from entire.reporting.page import Part
 from entire.tables.options import header_key
 
-_KINDS = {"names": "names: no value", "ids": "ids: no value", "date": "dates: no value", "empty": "next to no values"}
+_KINDS = {"names": "names: no value", "ids": "ids: no value", "empty": "next to no values"}
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,11 @@ class Disclosure:
         approval, screening = self.approval, plan.screening
         used = [name for name in approval.columns if name not in approval.withheld]
         model = "the operator's own code" if plan.code else "built in"
-        yield f"Predict {plan.table.data.label!r} from: {', '.join(used)}."
+        data = plan.table.data
+        aim = f"the risk of {data.label!r} over the time in {data.time!r}" if data.time else repr(data.label)
+        yield f"Predict {aim} from: {', '.join(used)}."
+        if data.group:
+            yield f"Rows with one {data.group!r} are a group, which is never split. Its value stays here."
         yield f"The model is {plan.table.model} ({model}). Your table fits the plan: {self.summary.rows:,} rows train."
         yield f"A round is {counted(plan.local.local_epochs, 'epoch')} on your rows, within {duration(deadline)}."
         is_promised = plan.private and approval.contract and approval.contract.epsilon is not None
@@ -80,7 +84,8 @@ class Disclosure:
             yield f"An auditor{auditor} repeats {screening.spot_checks} of your updates at your site.{held}"
 
     def _sent(self, plan: Plan) -> Iterator[str]:
-        yield f"No row, and no figure that rests on fewer than {self.min_count} rows. Your key and your cost stay here."
+        least = f"{self.min_count} {plan.table.data.counted}"
+        yield f"No row, and no figure that rests on fewer than {least}. Your key and your cost stay here."
         if self.approval.contract is None:
             yield "Your public key, and that you decline."
             return
@@ -95,7 +100,8 @@ class Disclosure:
     def _summary_sheet(self) -> Sheet:
         summary = self.summary
         rows = [[column.name, _figures(column)] for column in (summary.label, *summary.columns)]
-        note = f"{summary.rows:,} rows, {summary.unlabelled:,} without a label; evidence {summary.evidence:g}."
+        groups = f" in {summary.groups:,} groups" if summary.groups else ""
+        note = f"{summary.rows:,} rows{groups}, {summary.unlabelled:,} without a label; evidence {summary.evidence:g}."
         note += f" Other headers: {', '.join(summary.ignored)}." if summary.ignored else ""
         return Sheet("The summary", ["column", "figures"], rows, note, text_columns=2)
 
@@ -153,10 +159,15 @@ def _figures(column: ColumnSummary) -> str:
     parts = [_KINDS[column.kind]] if column.kind in _KINDS else []
     if moments := column.moments:
         kind = "whole numbers" if moments.whole else "numbers"
+        kind += " (days since 1970)" if column.kind == "date" else ""
         parts.append(
             f"{moments.count:,} {kind}, mean {moments.mean:.6g}, deviation {moments.deviation:.6g}, "
             f"within {moments.reach:g} of the mean"
         )
+    if column.cycles:
+        parts.append(f"these vary: {', '.join(column.cycles)}")
+    if column.day_first is not None:
+        parts.append("day first" if column.day_first else "month first")
     if column.values:
         counts = [*column.values.items(), *([(OTHER, column.other)] if column.other else [])]
         parts.append(listed([f"{name or '(empty)'}: {rows:,}" for name, rows in counts], len(counts)))

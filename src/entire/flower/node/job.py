@@ -15,7 +15,7 @@ from entire.config.resolved import TableTask
 from entire.core.errors import InputError
 from entire.core.files import given_path
 from entire.data.commitments import signed_part
-from entire.data.examples import AnyDataset, Collate, prepared, size
+from entire.data.examples import AnyDataset, Collate, group_count, prepared
 from entire.data.row_digests import marks, marks_file
 from entire.flower.node.settings import NodeConfig, NodeSettings
 from entire.torch.losses import Loss
@@ -91,7 +91,7 @@ class NodeJob:
 
     def refuse_too_few_examples(self) -> None:
         """An update from a few rows is a figure on them."""
-        if size(self.dataset) < self.min_count:
+        if group_count(self.dataset) < self.min_count:
             raise InputError(
                 f"This node has fewer training examples than min_count = {self.min_count}, so it sends no update."
             )
@@ -108,7 +108,8 @@ class NodeJob:
     def signed_examples(self, digest: str, count: int) -> AnyDataset:
         """A count below `min_count` would let a server test its guess of a single row."""
         table = None if self.app.data else self._file
-        if (part := signed_part(self.dataset, digest, max(count, self.min_count), table)) is None:
+        part = signed_part(self.dataset, digest, max(count, self.min_count), table)
+        if part is None or group_count(part) < self.min_count:
             raise InputError("Examples that this node signed with were changed or removed. Put them back, to be paid.")
         return part
 

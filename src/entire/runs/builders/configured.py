@@ -6,8 +6,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from torch import nn
-
 from entire.config.loading import ConfigSource, changed, config_from, dotted
 from entire.config.schema import Config
 from entire.core.arrays import Array
@@ -29,7 +27,7 @@ from entire.runs.lifecycle import run_from_python
 from entire.runs.period import OnRound
 from entire.simulation.population import Roster, earlier_rosters, true_costs
 from entire.torch.evaluation import Metric
-from entire.torch.losses import squared_error
+from entire.torch.losses import LOSSES
 from entire.torch.models import ModelSpec, model_named
 from entire.torch.network import device_named
 
@@ -145,7 +143,7 @@ class ConfiguredBuilder(JobBuilder):
         if "clients" not in config.market.model_fields_set:
             config = changed(config, {"market.clients": len(datasets)})
         metrics: dict[str, Metric] = {}
-        if corpus.classes is None:
+        if corpus.task == "regression":
             metrics["rmse"] = lambda outputs, labels: corpus.label_deviation * (outputs - labels).square().mean().sqrt()
         tensors = ExampleMaker(corpus.preprocessing)
         spec = ModelSpec(tuple(tensors(corpus.train).inputs.shape[1:]), corpus.classes or 1)
@@ -154,7 +152,7 @@ class ConfiguredBuilder(JobBuilder):
             datasets={name: tensors(rows) for name, rows in datasets.items()},
             costs=true_costs(config, datasets, earlier) * config.population.cost_factor,
             test=tensors(corpus.test),
-            loss=nn.functional.cross_entropy if corpus.classes else squared_error,
+            loss=LOSSES[corpus.task],
             metrics=metrics,
             reference=tensors(corpus.reference),
             validation=tensors(validation.examples),

@@ -38,7 +38,7 @@ _NO_WORKERS = (
     "Clients train in this process alone: on a host with a GPU, PyTorch cannot fork once it has run a backward pass. "
     "For training.workers to count, start the run in a fresh process."
 )
-_TOO_FEW_TO_TEST = "The clients hold out fewer than data.min_count = {} rows in all, so the model is not tested."
+_TOO_FEW_TO_TEST = "The clients hold out fewer than data.min_count = {} {} in all, so the model is not tested."
 
 
 @dataclass(frozen=True)
@@ -102,9 +102,9 @@ class Simulation:
         counts = count_classes(objective, datasets, classes, floor) if classes else None
         network.load(initial)  # Trying the model out may have moved its buffers.
         evaluator = Evaluator(network, self.test, self.loss, self.metrics, self.test_owners)
-        if 0 < evaluator.clients_examples < floor:
+        if evaluator.are_too_few(floor):
             evaluator = replace(evaluator, test=None, owners=None)
-            warnings.append(_TOO_FEW_TO_TEST.format(floor))
+            warnings.append(_TOO_FEW_TO_TEST.format(floor, config.data.counted))
         if workers.would_fork and forks_are_spoilt():
             warnings.append(_NO_WORKERS)
         held_out = {

@@ -16,7 +16,8 @@ from entire.core.seeding import seeded
 from entire.core.weights import Assignment, Weights, split
 from entire.data.batches import moved
 from entire.data.examples import AnyDataset, Collated, batch, size, subset_of
-from entire.torch.losses import Loss, ignored_label
+from entire.torch.labels import compared_rows
+from entire.torch.losses import Loss, cox_loss, ignored_label
 from entire.torch.network import Network
 from entire.torch.own_loop import OwnLoop
 from entire.torch.preflight.probe_batches import BatchScanner, ProbeBatch
@@ -85,6 +86,8 @@ class Rehearsal:
 
         one_step, failures = local.model_copy(update={"local_epochs": 1, "reference_steps": None}), []
         owners = list(datasets)
+        if self._work.loss is cox_loss:
+            owners = self._with_events()
         for owner in owners[:: -(-len(owners) // _MOST_TRIED)]:
             self._datasets[:] = [self._one_batch(owner)]
             with error_context(cannot_train(owner), _IN_TRAINING):
@@ -94,6 +97,18 @@ class Rehearsal:
                 return Rehearsed(update, seconds, warnings)
             failures.append(f"A step on the examples of {owner} {failure}")
         raise InputError(failures[0])
+
+    def _with_events(self) -> list[str]:
+        """The owners from whose examples Cox's loss can learn."""
+        if self._local.batch_size < 2:
+            raise InputError("Cox's loss compares the examples of a batch. Set training.batch_size to 2 or more.")
+        owners = []
+        for owner, dataset in self._work.datasets.items():
+            with error_context(cannot_train(owner)):
+                owners += [owner] * bool(len(compared_rows(self._trainer.objective, dataset)))
+        if not owners:
+            raise InputError("No training example has an event that another outlasts, so there is nothing to learn.")
+        return owners
 
     def _own_loop(self) -> Rehearsed:
         """It gets whole data sets, since it may need them as they are. A second call shows what a first left behind."""
@@ -152,6 +167,9 @@ class Rehearsal:
     def _one_batch(self, owner: str) -> AnyDataset:
         """The first with a label."""
         dataset, length = self._work.datasets[owner], self._local.batch_size
+        if self._work.loss is cox_loss:  # A batch may well have no event.
+            pair = compared_rows(self._trainer.objective, dataset)
+            return subset_of(dataset, np.union1d(pair, np.arange(min(length - 2, size(dataset)))))
         batches = np.split(np.arange(size(dataset)), range(length, size(dataset), length))
         return subset_of(
             dataset, next((rows for rows in batches if self._is_labelled(ProbeBatch(owner, rows))), batches[0])

@@ -48,7 +48,7 @@ def _check_selection(learner: "TorchLearner") -> None:
             f"{key} chooses the model by validation examples, never by the test set, and the server has none. "
             "Pass some as validation=..., or remove the key."
         )
-    if 0 < validation.clients_examples < (floor := learner.config.data.min_count):
+    if validation.are_too_few(floor := learner.config.data.min_count):
         raise InputError(
             f"The clients have fewer than data.min_count = {floor} validation rows in all, so no score on them can "
             "choose the model. Remove training.patience and training.select_by."
