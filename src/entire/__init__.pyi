@@ -13,13 +13,13 @@ from .ledger.verification import verify as verify
 from .runs.builders.configured import run as run
 from .runs.builders.python import train as train
 from .runs.payouts import pay as pay
+from .runs.replay import replay as replay
 from .runs.stopping import stop as stop
 from .server.aggregators import Aggregator as Aggregator
 from .server.optimisers.base import ServerOptimiser as ServerOptimiser
 from .server.schedules import Schedule as Schedule
 from .studies.comparison import compare as compare
 from .torch.losses import cox_loss as cox_loss
-from .torch.replay import replay as replay
 
 __version__: str
 _IMPORTED_AT: float

@@ -124,3 +124,14 @@ def test_whitened_warms_up_and_takes_vectors_and_layers_that_never_move(round_nu
     shapes, step = {"idle": (2, 2), "norm": (4,), "scale": ()}, np.append(np.zeros(4), np.ones(5))
     found = started(Whitened(), shapes).direction(step, step, round_number)
     assert found == pytest.approx(share * started(Muon(), shapes).direction(step, step, 1))
+
+
+def test_a_rejected_step_leaves_no_trace_in_the_state():
+    config, start = simple_config(10, "unbiased", server_momentum=0.5), Weights(np.zeros(2))
+    state = initial_state(start)
+    model = GlobalModel(Method.of(config), config.training, VectorLearner({"w": (2,)}), np.ones(1), state)
+    for is_sound in (False, True):
+        model.add(0, Weights(np.ones(2)), chance=1, correction=None)
+        assert model.advance(1, None, lambda _, is_sound=is_sound: is_sound) == is_sound
+        assert ("optimiser/momentum" in state) == is_sound
+    assert state["optimiser/momentum"] == pytest.approx([0.5, 0.5])

@@ -103,7 +103,7 @@ def _with_the_data(config: Config) -> tuple[Config, list[str]]:
     """Show how a user's data is read. The offer is for the clients in it, as the run will be."""
     if config.data.file is None:
         return config, []
-    from entire.runs.builders.columns import read_data  # It loads PyTorch.
+    from entire.runs.builders.columns import read_data  # It is slow to load.
 
     report = read_data(config)
     show(*filter(None, [report.sheet]))

@@ -1,7 +1,5 @@
 """What the server and its nodes say to each other: checked JSON and safetensors, never a pickle."""
 
-import hashlib
-import json
 import secrets
 import string
 from collections.abc import Mapping
@@ -18,7 +16,6 @@ from entire.config.training import LocalSection
 from entire.core.arrays import Array
 from entire.evaluation.assessment import Request
 from entire.flower.plan import Basis, Plan, Prices
-from entire.torch.network import Network
 
 MENU, NOTICE, TRAIN = "entire_menu", "entire_notice", "entire"
 SURVEY, ASSESS, OUTCOME = "entire_survey", "entire_assess", "entire_outcome"
@@ -187,14 +184,6 @@ def arrays_of(content: RecordDict, group: str) -> dict[str, Array]:
     """Whatever an array says of its own format, it is read as safetensors."""
     sent = content.array_records.get(group, ArrayRecord())
     return {name: safetensors.numpy.load(array.data)["array"] for name, array in sent.items()}
-
-
-def tensors_digest(network: Network) -> str:
-    return hashlib.sha256(json.dumps([network.forms(), list(network.shapes)], sort_keys=True).encode()).hexdigest()
-
-
-def frozen_digest(network: Network) -> str | None:
-    return network.frozen.digest() if network.frozen.shapes else None
 
 
 def version_of(content: RecordDict) -> int:

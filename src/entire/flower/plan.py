@@ -15,13 +15,13 @@ from entire.config.section import Positive, Share
 from entire.config.training import LocalSection
 from entire.core.errors import InputError
 from entire.core.plugins import digest_of, sources_of
+from entire.learning.choice import BUILT_IN_MODELS
 from entire.ledger import signatures
 
 if TYPE_CHECKING:
     from entire.server.offer import Listing
 
 ENROL_ROUTE, LEAVE_ROUTE = "/entire/enrol", "/entire/leave"
-BUILT_IN_MODELS = ("linear", "mlp", "cnn")
 _PURPOSE = "entire invitation 1"
 _Module = Annotated[str, Field(pattern=r"^[A-Za-z_]\w*(/[A-Za-z_]\w*)*\.py$", max_length=200)]
 

@@ -5,13 +5,11 @@ import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pandas as pd
-import torch
 from scipy.special import softmax
-from torch import Tensor, nn
 
 from entire.config.schema import Config
 from entire.core.arrays import Array
@@ -22,15 +20,15 @@ from entire.data.arrays import read_npz
 from entire.data.tabular.cells import as_numbers, in_one_spelling
 from entire.data.tabular.encoding import Preprocessing
 from entire.data.tabular.new_rows import encode_array, encode_table
-from entire.evaluation.personal import personal_shifts
+from entire.learning.family import Predictor
 from entire.tables.options import TableOptions
 from entire.tables.reader import read_rows, table_of_frame
 from entire.tables.table import Table
-from entire.torch.copies import as_array
-from entire.torch.objective import described, scores_of
 
-Rows: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Array | Tensor
-_BATCH = 500
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Rows: TypeAlias = "str | os.PathLike[str] | pd.DataFrame | Array | Tensor"
 
 
 @dataclass(frozen=True)
@@ -44,9 +42,9 @@ class Predictions:
 
 @dataclass(frozen=True, eq=False)
 class TrainedModel:
-    """What `entire.load` gives. `model` is the PyTorch module, and `encoding` the content of preprocessing.json."""
+    """What `entire.load` gives. `encoding` is the content of preprocessing.json."""
 
-    model: nn.Module
+    _predictor: Predictor = field(repr=False)
     encoding: dict[str, Any] | None
     _config: Config = field(repr=False)
     _personal: Mapping[str, Array] = field(repr=False)
@@ -54,6 +52,11 @@ class TrainedModel:
     _two_classes: bool = field(default=False, repr=False)
     _gives_risks: bool = field(default=False, repr=False)
     _owner: str | None = field(default=None, repr=False)  # The partner at whose home it lies, if it has a part.
+
+    @property
+    def model(self) -> Any:
+        """For a network, the PyTorch module."""
+        return self._predictor.model
 
     def predict(self, table: Rows, *, client: str | None = None) -> pd.DataFrame:
         """One row for each of `table`, in order: `prediction` and each `probability_<class>`, or else `risk`.
@@ -77,11 +80,11 @@ def predictions(trained: TrainedModel, rows: Rows, client: str | None, options: 
         encoding = Preprocessing.model_validate(notes)
         gaps_expected = config.data.fills or any(feature.missing for feature in encoding.features)
         encoded = encode_table(table, encoding, gaps_expected=gaps_expected)
-        inputs, told = encoding.inputs(encoded.inputs), encoded.warnings
+        inputs, told = trained._predictor.inputs(encoded.inputs), encoded.warnings
     else:
         table, told = None, []
         inputs = encode_array(_array(rows), notes, keep_integers=trained.encoding is None or ":" in config.model.name)
-    outputs = _outputs(trained.model, inputs)
+    outputs = trained._predictor.outputs(inputs)
     if trained._personal:
         told += _add_personal_parts(trained, inputs, outputs, table, client)
     if trained._gives_risks or "time" in notes.get("label", {}):
@@ -100,6 +103,10 @@ def _table(rows: Rows, options: TableOptions) -> Table:
 
 
 def _array(rows: Rows) -> Array:
+    from torch import Tensor  # Only a network is trained on arrays.
+
+    from entire.torch.copies import as_array
+
     if isinstance(rows, Tensor | np.ndarray):
         return as_array(rows) if isinstance(rows, Tensor) else rows
     if isinstance(rows, str | os.PathLike) and Path(rows).suffix.lower() == ".npz":
@@ -107,28 +114,6 @@ def _array(rows: Rows) -> Array:
         if "x" in arrays:
             return arrays["x"]
     raise InputError("This model was trained on arrays, not on a table. Give an array, or an .npz file that has 'x'.")
-
-
-@torch.no_grad()
-def _outputs(model: nn.Module, inputs: Array) -> Array:
-    like = next(model.parameters())
-    given = torch.from_numpy(inputs)
-    given = given.to(like.dtype) if given.is_floating_point() else given
-    try:
-        outputs = torch.cat([_scores(model, batch.to(like.device)) for batch in torch.split(given, _BATCH)])
-        return np.asarray(outputs.double().reshape(len(inputs), -1).numpy())
-    except (RuntimeError, IndexError) as error:
-        raise InputError(
-            f"The model fails on inputs of shape {inputs.shape}: {error}. Give them as they were in training."
-        ) from error
-
-
-def _scores(model: nn.Module, inputs: Tensor) -> Tensor:
-    if (scores := scores_of(outputs := model(inputs))) is None:
-        raise InputError(
-            f"The model returns {described(outputs)}, in which no scores can be told. Call .model yourself."
-        )
-    return scores.cpu()
 
 
 def _check_client(trained: TrainedModel, client: str) -> None:
@@ -144,9 +129,9 @@ def _check_client(trained: TrainedModel, client: str) -> None:
 def _add_personal_parts(
     trained: TrainedModel, inputs: Array, outputs: Array, table: Table | None, client: str | None
 ) -> list[str]:
-    personal, setting = trained._personal, trained._config.data.client
+    personal, setting, shifts = trained._personal, trained._config.data.client, trained._predictor.shifts
     if client is not None:
-        outputs += personal_shifts(personal[client], inputs, outputs.shape[1])
+        outputs += shifts(personal[client], inputs, outputs.shape[1])
         return []
     if table is None or not setting or not (column := table.find([setting])):
         return [f"No client is named, so no personal part is used. Name one of: {listed(list(personal))}."]
@@ -156,7 +141,7 @@ def _add_personal_parts(
     names = [name if name in parts else same for name, same in zip(owners, in_one_spelling(list(owners)), strict=True)]
     for place, name in enumerate(names):
         if name in parts:
-            outputs[places == place] += personal_shifts(parts[name], inputs[places == place], outputs.shape[1])
+            outputs[places == place] += shifts(parts[name], inputs[places == place], outputs.shape[1])
     unknown = [repr(name) for name in names if name not in parts]
     return [f"The model has no personal part for {listed(unknown)}. Their rows get the shared one."] if unknown else []
 

@@ -4,7 +4,6 @@ Those lie once in the run's folder: in `frozen.safetensors` until the model is f
 """
 
 import json
-import math
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +14,7 @@ from pydantic import BaseModel
 from entire.core.errors import InputError
 from entire.core.files import storage_errors, write_whole
 from entire.core.raw_tensors import RawTensor, RawTensors, digest_of, file_of, raw_array, tensors_in
-from entire.core.weights import Weights, split
+from entire.core.weights import Layout, Weights, split
 from entire.ledger.entries import Opened
 from entire.ledger.folder import FROZEN, MODEL, TRAINED
 from entire.ledger.state import MODEL_FILE, StoredState
@@ -103,7 +102,7 @@ def _holds(path: Path, tensors: RawTensors, besides: list[str]) -> bool:
 def model_from_state(opened: Opened, weights: Weights, state: StoredState) -> bytes | None:
     """The model's file from the ledger alone. None if the model saves something that only its code can make."""
     shapes = {name: tuple(form.shape) for name, form in opened.tensors.items() if form.trained}
-    if sum(map(math.prod, shapes.values())) != len(weights.parameters):
+    if not Layout(shapes).holds(weights.parameters):
         return None
     frozen = {name: np.asarray(state.get(f"model/frozen/{name}")) for name in state.names("model/frozen/")}
     kept, note = frozen | dict(weights.buffers) | split(weights.parameters, shapes), FrozenNote.of(state)

@@ -5,16 +5,12 @@ from dataclasses import dataclass
 
 from entire.config.schema import Config
 from entire.core.text import Sheet, counted, number, percent
+from entire.learning.choice import kind_of
 from entire.ledger.verdicts import SUSPENDING_DOUBT
 from entire.reporting.page import Card, Part, page_text
 from entire.server.expectations import Prospect
 from entire.server.offer import Listing
 
-_MODELS = {
-    "linear": "a linear model",
-    "mlp": "a neural network with one hidden layer",
-    "cnn": "a small convolutional network",
-}
 _UNITS = (("day", 86400), ("hour", 3600), ("minute", 60), ("second", 1))
 _MOST_COLUMNS = 50
 
@@ -165,16 +161,16 @@ def work_in_words(config: Config, columns: Sequence[str] = ()) -> list[str]:
     """`columns` are those of a table that the model reads."""
     training, label = config.training, config.data.label
     described = label or config.data.file or "name" in config.model.model_fields_set
-    model = _MODELS.get(config.model.name if described else "", "the operator's model")
+    kind = kind_of(config.model.name if described else "")
     aim = f" to predict {label}" if label else ""
     if aim and columns:
         aim += f" from {', '.join(columns)}" if len(columns) <= _MOST_COLUMNS else f" from {len(columns):,} columns"
     epochs = "once" if training.local_epochs == 1 else f"for {training.local_epochs:,} epochs"
-    batches = f" in batches of {training.batch_size:,}"
+    work = f"train it on your own examples {epochs} in batches of {training.batch_size:,}, and send back the change"
+    work = f"apply it to your own examples once, and send back {kind.sums}" if kind.sums else work
     return [
-        f"Together with other partners, you train {model}{aim}.",
-        f"In each round to which you are invited, you receive the model, train it on your own examples {epochs}"
-        f"{batches}, and send back the change.",
+        f"Together with other partners, you train {kind.words}{aim}.",
+        f"In each round to which you are invited, you receive the model, {work}.",
         f"It must arrive within {duration(config.federation.round_seconds)}. A round that you miss is not paid, "
         "and costs you nothing else.",
     ]

@@ -116,7 +116,7 @@ def _spot_check(job: Job, config: ResolvedConfig, books: Books, state: State, *,
         for index, member in enumerate(books.members):
             samples = kept_samples(state, index, job.learner.layout.buffers, books.period.number)
             work = None if member.left else job.fleet.work_of(member.client)
-            if repeats := repeat_all(work, local, samples) if work else []:
+            if repeats := repeat_all(work, local, samples, job.learner.distance) if work else []:
                 checked.append(index)
             if rounds := sorted(repeat.round for repeat in repeats if not repeat.match):
                 mismatches[index] = rounds

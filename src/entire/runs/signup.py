@@ -45,6 +45,8 @@ def sign_period(
     """A later period has the `books` so far, and the model that is `carried` over."""
     config, learner, registrar = job.config, job.learner, Registrar(job.config, offer.menu)
     budget, limits = registrar.budget, learner.check(config)
+    if grows := learner.layout.grows:
+        recipes.check_growing(config)
     refuse_terms_over_budget(config, offer)
     blind_spots = learner.unchecked(config) if config.screening.enabled else [_UNSCREENED]
     offer = offer.addressed_to(job.fleet.profiles())
@@ -52,7 +54,7 @@ def sign_period(
     sign_up = registrar.sign_up(answers, offer)
 
     model = learner.facts()
-    model = replace(model, own_loop=model.own_loop or any(one.own_loop for one in answers))
+    model = replace(model, own_loop=model.own_loop or any(one.own_loop for one in answers), grows=grows)
     federation = recipes.Federation(sign_up.signed, model, books.rounds_completed if books else 0)
     resolved, recipe_warnings = recipes.resolve(config, federation, out)
     weights = carried or learner.first_weights(resolved)

@@ -78,7 +78,7 @@ def _locked_within(folder: Path, number: int, tell: Callable[[str], None]) -> It
 
 def _close_with_job(folder: Path, tell: Callable[[str], None]) -> None:
     """With its data, a configured run is evaluated and spot-checked as at any other end."""
-    from entire.runs.builders.configured import ConfiguredBuilder  # It loads PyTorch.
+    from entire.runs.builders.configured import ConfiguredBuilder  # It is slow to load.
     from entire.runs.lifecycle import PeriodRunner
 
     try:

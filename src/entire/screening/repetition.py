@@ -13,6 +13,7 @@ from entire.core.weights import Assignment, Weights
 from entire.screening.samples import Sample
 
 Work: TypeAlias = Callable[[Weights, LocalTraining, Assignment], Weights]
+Distance: TypeAlias = Callable[[Weights, Weights, Weights], float | None]  # As `ModelForm.distance`.
 
 # Distances are shares of the length of the client's own change.
 _PLAINLY_SAME = 1e-4
@@ -43,8 +44,10 @@ class Repeat:
         return self.distance <= self.tolerance
 
 
-def repeat_all(work: Work, local: LocalTraining, samples: Iterable[Sample]) -> list[Repeat]:
-    return [_Repetition(work, local, sample).repeat() for sample in samples]
+def repeat_all(
+    work: Work, local: LocalTraining, samples: Iterable[Sample], exact: Distance = lambda *_: None
+) -> list[Repeat]:
+    return [_Repetition(work, local, sample).repeat(exact) for sample in samples]
 
 
 @dataclass(frozen=True)
@@ -55,10 +58,13 @@ class _Repetition:
     local: LocalTraining
     sample: Sample
 
-    def repeat(self) -> Repeat:
+    def repeat(self, exact: Distance) -> Repeat:
         """The tolerance is measured on the work itself: above what rounding does to it, below a skipped epoch."""
         sample = self.sample
         again = self._trained(sample.weights, self.local)
+        is_alike = again.parameters.shape == sample.update.parameters.shape
+        if is_alike and (distance := exact(sample.weights, again, sample.update)) is not None:
+            return Repeat(sample.round, distance, _PLAINLY_SAME)
         distance = self._distance(again, sample.update)
         if distance <= _PLAINLY_SAME or distance > _WIDEST:
             return Repeat(sample.round, distance, _PLAINLY_SAME if distance <= _PLAINLY_SAME else _WIDEST)

@@ -1,11 +1,13 @@
-"""What the screen is given."""
+"""What a screen is given, and what is asked of it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 from entire.core.arrays import Array
+from entire.core.state import State
 from entire.core.weights import Weights
+from entire.ledger.verdicts import Verdict
 
 
 @dataclass(frozen=True)
@@ -38,3 +40,13 @@ class Reference(Protocol):
     def gaps(self) -> Sequence[str]: ...
     def directions(self, weights: Weights, sketch: Callable[[Array], Array]) -> Array:
         """Sketched descent directions by (part, group): on the real inputs, and on fake ones."""
+
+
+class UpdateScreen(Protocol):
+    """A learner's screen. All that outlives a round belongs in the run's state, under `screen/`."""
+
+    def review(self, weights: Weights, updates: Iterable[Update]) -> Iterator[tuple[Update, Verdict]]:
+        """A verdict on each of a round's updates, in any order. An update is valid until the next is asked for."""
+
+    def can_go_on_from(self, state: State) -> bool:
+        """Whether a later period can use what an earlier one's screen stored."""

@@ -26,7 +26,10 @@ class Aggregator(ABC):
     voids_privacy: str | None = "may use updates in other ways than a weighted sum"
 
     def start(self, fractions: Array, zeros: Array, state: State) -> None:
-        """Called when a run starts or resumes, with each client's ω_n and an update of zeros."""
+        """Called when a run starts or resumes, with each client's ω_n and an update of zeros.
+
+        If the model grows, as trees do, it is called before every round.
+        """
         self.fractions, self.zeros, self.state = fractions, zeros, state
 
     @abstractmethod

@@ -18,8 +18,7 @@ from entire.ledger.books import Books
 from entire.ledger.entries import Invited, Refusal, RefusalReason, RoundEnded, StopAsked, StopReason
 from entire.ledger.paymaster import Failure, Paymaster, RoundRecord
 from entire.screening.samples import Reservoir, Sample
-from entire.screening.screen import Screen
-from entire.screening.update import Update
+from entire.screening.update import Update, UpdateScreen
 from entire.server.departures import departure
 from entire.server.draws import Draws, wait_for_turn
 from entire.server.fleet import Fleet, Invitation, Reply, Round
@@ -38,7 +37,7 @@ _CLIENTS, _ROUNDS = 10, 3
 class UpdateChecks:
     """How updates are checked for real work: a screen, and a sample of them kept for spot checks."""
 
-    screen: Screen | None = None
+    screen: UpdateScreen | None = None
     reservoir: Reservoir | None = None
 
 

@@ -2,18 +2,18 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from functools import partial
 
 import numpy as np
 
 from entire.config.resolved import ResolvedTraining
 from entire.core.arrays import Array
 from entire.core.randomness import Randomness
-from entire.core.state import Scope, State
+from entire.core.state import Draft, Scope, State
 from entire.core.weights import Weights
+from entire.server.combiners import Setup
 from entire.server.learner import NOT_FINITE, WRONG_FORM, Learner
 from entire.server.method import Method
-from entire.server.optimisers.base import like_parameters, parameter_change, with_ridge
+from entire.server.optimisers.base import like_parameters
 from entire.server.privacy.policy import keyed
 
 RESTARTED = "restarted"  # The round after which the optimiser's state was dropped, if it ever was.
@@ -41,14 +41,18 @@ class GlobalModel:
         self.released = released_weights(state, learner.layout.buffers)
         self.weights = Weights(np.asarray(state.get("model/parameters")), self.released.buffers)
         self._fractions = method.privacy.fractions(examples)
-        self._examples = float(examples.sum())
         self._norm_bound = method.privacy.norm_bound(training)
-        self._restarted = int(restarted) if (restarted := state.get(RESTARTED)) is not None else 0
-        self._buffers = _BufferMean(self.weights.buffers)
-        self._zeros = learner.zero_update(self.weights)
-        self._zeros.flags.writeable = False
-        method.aggregator.start(self._fractions, self._zeros, Scope(state, "memory"))
-        method.optimiser.start(learner.layout.shapes, Scope(state, "optimiser"))
+        self._buffers, self._draft = _BufferMean(self.weights.buffers), Draft(Scope(state, "optimiser"))
+        self._expect(learner.zero_update(self.weights))
+        restarted = 0 if (stored := state.get(RESTARTED)) is None else int(stored)
+        self._combiner = learner.combiner(
+            Setup(training, method.optimiser, self._fractions, float(examples.sum()), self._draft, restarted)
+        )
+
+    def _expect(self, zeros: Array) -> None:
+        """Updates of this form."""
+        self._zeros, zeros.flags.writeable = zeros, False
+        self._method.aggregator.start(self._fractions, zeros, Scope(self._state, "memory"))
 
     def correction(self, index: int) -> Array | None:
         correction = self._method.aggregator.correction(index)
@@ -56,9 +60,13 @@ class GlobalModel:
 
     def forget(self, index: int) -> None:
         self._method.aggregator.forget(index)
+        self._combiner.forget(index)
+        self._draft.keep()
 
     def reweigh(self) -> None:
         self._method.aggregator.reweigh()
+        self._combiner.reweigh()
+        self._draft.keep()
 
     def flaw(self, update: Weights) -> str | None:
         """Why an update must be rejected, if it must."""
@@ -81,6 +89,7 @@ class GlobalModel:
             change = update.parameters.copy() if correction is None else update.parameters - correction
             if scale != 1:
                 change *= scale
+            change = self._combiner.hear(self.weights.parameters, index, change, chance)
             if self._norm_bound is not None:
                 change = _clipped(change, self._norm_bound)
             self._method.aggregator.add(index, change, chance)
@@ -94,35 +103,37 @@ class GlobalModel:
 
         With `by_step`, no other step or model ever gets the same noise, which their difference would cancel.
         """
-        method, decay = self._method, self._training.model_average
-        in_period = round_number - self._training.rounds_before
-        with np.errstate(over="ignore", invalid="ignore"):
-            step = like_parameters("aggregator", method.aggregator.finish(), self._zeros)
-            if by_step:
-                draws = keyed(draws, self.weights.parameters.tobytes() + step.tobytes())
-            step = method.privacy.noised(step, draws, round_number)
-            if not np.isfinite(step).all():
-                return False
-            parameters = self._learner.combine(self.weights.parameters, step, partial(self._descend, round_number))
-            released = weights = Weights(parameters, self._buffers.finish())
-            if decay:
-                newest, before = max(1 - decay, 1 / in_period), self.released.parameters
-                released = Weights(before + newest * (weights.parameters - before), weights.buffers)
-        if not np.isfinite(released.parameters).all() or not is_sound(released):
+        stepped = self._stepped(round_number, draws, by_step=by_step)
+        if stepped is None or not np.isfinite(stepped[1].parameters).all() or not is_sound(stepped[1]):
+            self._draft.discard()
             return False
+        weights, released = stepped
+        self._draft.keep()
         self._state["model/parameters"] = weights.parameters
         for name, buffer in weights.buffers.items():
             if not np.array_equal(buffer, self.weights.buffers[name]):
                 self._state[f"model/buffers/{name}"] = buffer
-        if decay:
+        if self._training.model_average:
             self._state["model/average"] = released.parameters
         self.weights, self.released = weights, released
+        if self._learner.layout.grows:
+            self._expect(self._learner.zero_update(weights))
         return True
 
-    def _descend(self, round_number: int, step: Array) -> Array:
-        optimiser, training, count = self._method.optimiser, self._training, round_number - self._restarted
-        step = with_ridge(step, self.weights.parameters, self._learner.layout.shapes, training.ridge, self._examples)
-        return parameter_change(optimiser, training, step, count, round_number - training.rounds_before)
+    @np.errstate(over="ignore", invalid="ignore")
+    def _stepped(self, round_number: int, draws: Randomness, *, by_step: bool) -> tuple[Weights, Weights] | None:
+        """The next `weights` and `released`, if the step is finite."""
+        step = like_parameters("aggregator", self._method.aggregator.finish(), self._zeros)
+        if by_step:
+            draws = keyed(draws, self.weights.parameters.tobytes() + step.tobytes())
+        step = self._method.privacy.noised(step, draws, round_number)
+        if not np.isfinite(step).all():
+            return None
+        weights = Weights(self._combiner.combine(self.weights.parameters, step, round_number), self._buffers.finish())
+        if not (decay := self._training.model_average):
+            return weights, weights
+        newest, before = max(1 - decay, 1 / (round_number - self._training.rounds_before)), self.released.parameters
+        return weights, Weights(before + newest * (weights.parameters - before), weights.buffers)
 
 
 def _same_form(array: Array, like: Array) -> bool:

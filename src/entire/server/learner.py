@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,12 +16,13 @@ from entire.core.arrays import Array
 from entire.core.errors import InputError
 from entire.core.randomness import Randomness
 from entire.core.state import State
-from entire.core.weights import Assignment, Layout, Weights, split
+from entire.core.weights import Assignment, Weights, split
 from entire.evaluation.assessment import Assessment, Request
 from entire.evaluation.predictions import EvaluationResult, Intercepts
-from entire.ledger.entries import TensorForm
 from entire.ledger.state import StoredState
-from entire.screening.screen import Screen
+from entire.screening.update import UpdateScreen
+from entire.server.combiners import Combiner, Descent, Setup
+from entire.server.model_form import ModelForm
 
 NOT_FINITE = "values that are not finite"
 WRONG_FORM = "wrong names, shapes or types"
@@ -40,7 +41,7 @@ class ModelFacts:
     """What a recipe knows of the model. With `own_loop`, clients' work takes no correction.
 
     An `adapter` is a small part of a frozen model. `learnt_norms` names the BatchNorm layers that have statistics.
-    `ridge` / √examples is the penalty that it needs on its squared weights.
+    `ridge` / √examples is the penalty that it needs on its squared weights. One that `grows` is not descended on.
     """
 
     update_bytes: int
@@ -51,17 +52,16 @@ class ModelFacts:
     screen_bytes: int = 0  # For each client.
     has_reference: bool = False
     ridge: float = 0
+    grows: bool = False
 
 
-class Learner(ABC):
+class Learner(ModelForm, ABC):
     """A kind of model: it does a client's work, validates and combines replies, and evaluates, saves and loads.
 
     An update is a flat array. The server weighs, clips, sums and noises those itself, so that the step is unbiased
-    and private for every learner. `combine` says what the sum means for the model.
+    and private for every learner. Its `combiner` says what the sum means for the model.
     """
 
-    #: The names and shapes of the model's arrays.
-    layout: Layout
     #: How many of the test examples are named clients' rows.
     clients_test_examples = 0
     #: The numbers of inputs and of outputs, if a personal part has a slope for each input, as on a table.
@@ -80,16 +80,19 @@ class Learner(ABC):
         """A client's update."""
 
     def zero_update(self, weights: Weights) -> Array:
-        """It has the shape and the type of every update."""
+        """It has the shape and the type of every update from these weights. Only a model that grows may vary them."""
         return np.zeros_like(weights.parameters)
+
+    def most_update_bytes(self) -> int:
+        """With its buffers. A longer reply is not read. A model that grows must state it."""
+        return 8 * sum(map(math.prod, self.layout.shapes.values()))
 
     def flaw(self, update: Weights, weights: Weights) -> str | None:
         """Why a finite update of the right form must be rejected, if it must."""
         return None
 
-    def combine(self, parameters: Array, step: Array, descend: Callable[[Array], Array]) -> Array:
-        """The new parameters. `step` estimates the mean of all clients' updates; `descend` is the server optimiser."""
-        return np.asarray(parameters + descend(step))
+    def combiner(self, setup: Setup) -> Combiner:
+        return Descent(setup, self.layout.shapes)
 
     @abstractmethod
     def evaluate(self, weights: Weights) -> Mapping[str, float]:
@@ -103,12 +106,8 @@ class Learner(ABC):
         """What a new run stores of the model besides its weights, for `load` to find."""
         return {}
 
-    def load(self, state: StoredState, out: Path) -> None:  # noqa: B027
+    def load(self, state: StoredState, out: Path) -> None:
         """Called before a stored model is worked on."""
-
-    def tensors(self) -> dict[str, TensorForm]:
-        """A run goes on only with a learner that has the same."""
-        return {name: TensorForm(shape=list(shape), trained=True) for name, shape in self.layout.shapes.items()}
 
     # The rest is optional: trials before sign-up, speed, screening, and finer evaluation.
 
@@ -119,7 +118,7 @@ class Learner(ABC):
         return []
 
     def facts(self) -> ModelFacts:
-        return ModelFacts(8 * sum(map(math.prod, self.layout.shapes.values())))
+        return ModelFacts(self.most_update_bytes())
 
     def working(self) -> AbstractContextManager[object]:
         """It is entered for a simulation's rounds."""
@@ -129,7 +128,7 @@ class Learner(ABC):
         """The updates of `count` turns, in order. Each is valid until the next is asked for."""
         return (self.work(weights, local, turn) for turn in turns)
 
-    def screen(self, config: Config, state: State, secret: Randomness) -> Screen | None:
+    def screen(self, config: Config, state: State, secret: Randomness) -> UpdateScreen | None:
         return None
 
     def unchecked(self, config: Config) -> list[str]:

@@ -107,6 +107,24 @@ class Finetune(Paper):
 _RECIPES = {"paper": Paper(), "tuned": Tuned(), "finetune": Finetune()}
 
 
+def _recipe(config: Config, federation: Federation) -> Paper:
+    """A model that grows needs the unbiased step, and nothing else of a recipe."""
+    return _RECIPES["paper" if federation.model.grows else config.training.recipe]
+
+
+def check_growing(config: Config) -> None:
+    """Refuse what takes a model, or an update, to have the same shape in every round."""
+    training = config.training
+    aggregator = make_aggregator(config, "unbiased" if training.aggregator is None else training.aggregator)
+    needs = {
+        "aggregator": aggregator.stores_updates or aggregator.steers_clients,
+        "server_optimiser": training.server_optimiser not in (None, "sgd"),
+        "model_average": training.model_average,
+    }
+    if key := next((key for key, is_set in needs.items() if is_set), None):
+        raise InputError(f"This training.{key} needs a model of a fixed size, and this one grows. Remove the key.")
+
+
 def resolve(config: Config, federation: Federation, out: Path) -> tuple[ResolvedConfig, list[str]]:
     """The settings with nothing left open, and warnings about what the recipe had to give up."""
     if problem := _lack_of_room(config, federation, out, stores_updates=False):
@@ -122,7 +140,7 @@ def provisional(config: Config, federation: Federation) -> ResolvedConfig:
 
 
 def _resolved(config: Config, federation: Federation, aggregator: object) -> ResolvedConfig:
-    training, recipe = config.training, _RECIPES[config.training.recipe]
+    training, recipe = config.training, _recipe(config, federation)
     named = recipe.optimiser(config, federation) if training.server_optimiser is None else training.server_optimiser
     optimiser = make_optimiser(config, named)
     _refuse_own_loop(config, federation)
@@ -220,7 +238,7 @@ def _aggregator(
         if problem := lack_of_room(stores_updates=aggregator.stores_updates):
             raise InputError(f'{problem} Make room, or set training.aggregator = "unbiased".')
         return asked, []
-    for name in _RECIPES[config.training.recipe].aggregators(federation):
+    for name in _recipe(config, federation).aggregators(federation):
         aggregator = make_aggregator(config, name)
         if privacy.objection_to(aggregator) or (aggregator.steers_clients and federation.model.own_loop):
             continue

@@ -1,6 +1,6 @@
 """Make the updates of the simulated clients that cheat."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,11 +9,10 @@ from entire.core.arrays import Array
 from entire.core.randomness import Randomness
 from entire.core.state import Scope, State
 from entire.core.weights import Weights
-from entire.data.examples import AnyDataset, packed
+from entire.learning.simulation import Simulation
 from entire.server.fleet import Round
 from entire.server.learner import Turn
-from entire.simulation.cheats import CheatContext, cheats_by_kind
-from entire.torch.trainer import Trainer
+from entire.simulation.cheats import CHEATS, CheatContext, fitted
 
 
 @dataclass(frozen=True)
@@ -30,21 +29,15 @@ class Cheaters:
 
     state: State
 
-    def __init__(
-        self,
-        cast: Cast,
-        datasets: Sequence[AnyDataset],
-        batch_size: int,
-        make_trainer: Callable[[Sequence[AnyDataset]], Trainer],
-    ) -> None:
-        by_kind, self._cast = cheats_by_kind(datasets), cast
-        self._cheats = {place: by_kind[kind] for place, kind in cast.kinds.items()}
+    def __init__(self, cast: Cast, simulation: Simulation) -> None:
+        self._cast, self._learner, sizes = cast, simulation.learner, list(simulation.examples.values())
+        self._cheats = {place: CHEATS[kind] for place, kind in cast.kinds.items()}
         self._substitutes = {place: number for number, place in enumerate(self._cheats)}
         substitutes = [
-            cheat.substitute(datasets[place], batch_size, self._rng("substitute", place))
+            cheat.substitute(place, sizes, simulation.config.training.batch_size, self._rng("substitute", place))
             for place, cheat in self._cheats.items()
         ]
-        self._trainer = make_trainer(packed(substitutes))
+        self._work = simulation.work_on(substitutes)
 
     def fakes(self, place: int, round_number: int) -> bool:
         cast = self._cast
@@ -52,14 +45,17 @@ class Cheaters:
 
     def forge(self, current: Round, turns: Iterable[Turn], overheard: Array | None) -> Iterator[Weights]:
         """Call it in every round, with the last honest change that was made in it."""
-        model, zeros = current.weights.parameters, np.zeros_like(current.weights.parameters)
-        before, earlier = self.state.get("model"), self.state.get("overheard")
-        self.state["model"] = model
+        model, zeros = current.weights.parameters, self._learner.zero_update(current.weights)
+        earlier = zeros if (stored := self.state.get("overheard")) is None else fitted(stored, zeros)
+        if self._learner.layout.grows:
+            last_step = earlier
+        else:
+            last_step = zeros if (before := self.state.get("model")) is None else model - before
+            self.state["model"] = model
         if overheard is not None:
             self.state["overheard"] = overheard
-        heard = next(change for change in (overheard, earlier, zeros) if change is not None)
         for turn in turns:
-            yield self._forged(current, turn, zeros if before is None else model - before, heard)
+            yield self._forged(current, turn, last_step, earlier if overheard is None else overheard)
 
     def _forged(self, current: Round, turn: Turn, last_step: Array, overheard: Array) -> Weights:
         place, sent, buffers = turn.dataset, turn.assignment.correction, dict(current.weights.buffers)
@@ -67,7 +63,7 @@ class Cheaters:
 
         def train() -> Array:
             own = Turn(self._substitutes[place], turn.assignment)
-            (update,) = self._trainer.train(current.weights, current.local, [own])
+            update = self._work(current.weights, current.local, own)
             buffers.update(update.buffers)
             return np.asarray(update.parameters - correction)
 

@@ -3,18 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-import torch
-from torch.utils.data import Dataset
 
 from entire.core.arrays import Array
 from entire.core.errors import InputError
 from entire.core.randomness import Randomness
 from entire.core.state import State
-from entire.data.examples import AnyDataset, Collated, Examples, size, subset_of
-from entire.torch.batch_calls import TARGET_NAMES
+from entire.learning.simulation import Substitute
 
 _NOISE = 0.01
 _DISGUISE = 0.1  # Of a repeated update's length.
@@ -38,9 +34,9 @@ class CheatContext:
 class Cheat(ABC):
     """One way to fake a round."""
 
-    def substitute(self, dataset: AnyDataset, batch_size: int, rng: np.random.Generator) -> AnyDataset:
-        """The examples that it trains on, if it trains."""
-        return dataset
+    def substitute(self, client: int, sizes: Sequence[int], batch_size: int, rng: np.random.Generator) -> Substitute:
+        """The examples that it trains on, if it trains. `sizes` has each client's number of them."""
+        return Substitute(client)
 
     @abstractmethod
     def fake(self, context: CheatContext) -> Array:
@@ -69,11 +65,12 @@ class Replay(Cheat):
         if first is None:
             first = context.memory["first"] = context.train()
             return first
+        first = fitted(first, context.last_step)
         return np.asarray(first + context.rng.normal(0, _DISGUISE * np.sqrt(np.mean(first**2)), len(first)))
 
 
 class Echo(Cheat):
-    """The global model's last step."""
+    """The global model's last step. For a model that grows, that is an honest update of the round before."""
 
     def fake(self, context: CheatContext) -> Array:
         return context.last_step
@@ -99,69 +96,40 @@ class Scaled(Cheat):
 class Lazy(Cheat):
     """Training on one batch of its examples, and at most half of them, at a rate that hides it."""
 
-    def substitute(self, dataset: AnyDataset, batch_size: int, rng: np.random.Generator) -> AnyDataset:
-        rows = rng.permutation(size(dataset))[: max(1, min(batch_size, size(dataset) // 2))]
-        return subset_of(dataset, rows)
+    def substitute(self, client: int, sizes: Sequence[int], batch_size: int, rng: np.random.Generator) -> Substitute:
+        return Substitute(client, rng.permutation(sizes[client])[: max(1, min(batch_size, sizes[client] // 2))])
 
     def fake(self, context: CheatContext) -> Array:
         return context.train()
 
 
-@dataclass(frozen=True)
 class RandomLabels(Cheat):
     """Training on its inputs, with targets drawn from those of all the clients."""
 
-    everyone: Sequence[AnyDataset]
-
-    def substitute(self, dataset: AnyDataset, batch_size: int, rng: np.random.Generator) -> AnyDataset:
-        donors = [self.everyone[donor] for donor in rng.integers(len(self.everyone), size=size(dataset))]
-        drawn = [donor[int(rng.integers(size(donor)))] for donor in donors]
-        targets = [example[_target_place(example)] for example in drawn]
-        if isinstance(dataset, Examples):
-            return Examples(dataset.inputs[dataset.rows], torch.stack(targets))
-        relabelled = _Relabelled(dataset, targets)
-        return Collated(relabelled, dataset.collate, relabelled) if isinstance(dataset, Collated) else relabelled
+    def substitute(self, client: int, sizes: Sequence[int], batch_size: int, rng: np.random.Generator) -> Substitute:
+        donors = rng.integers(len(sizes), size=sizes[client]).tolist()
+        return Substitute(client, labels_from=[(donor, int(rng.integers(sizes[donor]))) for donor in donors])
 
     def fake(self, context: CheatContext) -> Array:
         return context.train()
 
 
-@dataclass(frozen=True)
-class _Relabelled(Dataset[Any]):
-    """A data set's inputs with other targets."""
-
-    dataset: AnyDataset
-    targets: Sequence[object]
-
-    def __len__(self) -> int:
-        return len(self.targets)
-
-    def __getitem__(self, index: int) -> Any:
-        example, target = self.dataset[index], self.targets[index]
-        return {**example, _target_place(example): target} if isinstance(example, Mapping) else (*example[:-1], target)
+CHEATS = {
+    "noise": Noise(),
+    "zero": Zero(),
+    "replay": Replay(),
+    "echo": Echo(),
+    "scale": Scaled(-100),
+    "flip": Scaled(-1),
+    "copy": Copy(),
+    "lazy": Lazy(),
+    "random-labels": RandomLabels(),
+}
 
 
-def _target_place(example: Any) -> str | int:
-    if isinstance(example, list | tuple) and len(example) > 1:
-        return -1
-    for name in TARGET_NAMES if isinstance(example, Mapping) else ():
-        if name in example and np.ndim(example[name]) == 0:
-            return name
-    raise InputError("The cheat random-labels needs pairs (input, target), or dicts with one label. Choose another.")
-
-
-def cheats_by_kind(everyone: Sequence[AnyDataset]) -> dict[str, Cheat]:
-    return {
-        "noise": Noise(),
-        "zero": Zero(),
-        "replay": Replay(),
-        "echo": Echo(),
-        "scale": Scaled(-100),
-        "flip": Scaled(-1),
-        "copy": Copy(),
-        "lazy": Lazy(),
-        "random-labels": RandomLabels(everyone),
-    }
+def fitted(array: Array, like: Array) -> Array:
+    """Cut or filled up with zeros, since the updates of a model that grows change their length."""
+    return array if len(array) == len(like) else np.pad(array[: len(like)], (0, max(0, len(like) - len(array))))
 
 
 def cast_cheats(shares: Mapping[str, float], clients: int, randomness: Randomness) -> dict[int, str]:

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -24,9 +23,7 @@ from entire.screening.repetition import Work
 from entire.server.fleet import Answer, Invitation, Reply, Round
 from entire.server.learner import Learner, Turn
 from entire.server.offer import Listing, Offer, Profile
-
-if TYPE_CHECKING:  # It loads PyTorch.
-    from entire.simulation.cheaters import Cheaters
+from entire.simulation.cheaters import Cheaters
 
 
 @dataclass(frozen=True)
@@ -53,7 +50,7 @@ class SimulatedFleet:
         population: Population,
         learner: Learner,
         dropouts: "Dropouts | None" = None,
-        cheaters: "Cheaters | None" = None,
+        cheaters: Cheaters | None = None,
     ) -> None:
         self._population, self._learner, self._dropouts, self._cheaters = population, learner, dropouts, cheaters
         self._indices = {name: index for index, name in enumerate(population.names)}
@@ -139,7 +136,7 @@ class SimulatedFleet:
         """Simulated clients keep no books."""
 
     def _with_cheats(
-        self, cheaters: "Cheaters", current: Round, places: Sequence[int], turns: Iterable[Turn]
+        self, cheaters: Cheaters, current: Round, places: Sequence[int], turns: Iterable[Turn]
     ) -> Iterator[tuple[int, Weights]]:
         """The honest reply first, so that a cheat can have overheard them."""
         honest = [place for place in places if not cheaters.fakes(place, current.number)]
@@ -157,7 +154,7 @@ class SimulatedFleet:
         sorting, overheard = honest_turns(set(honest)), None
         updates = self._learner.work_all(current.weights, current.local, sorting, len(honest))
         for place, update in zip(honest, updates, strict=True):
-            if place == honest[-1] and update.parameters.shape == current.weights.parameters.shape:
+            if place == honest[-1] and update.parameters.shape == self._learner.zero_update(current.weights).shape:
                 correction = last_honest[0].assignment.correction
                 overheard = update.parameters - (0 if correction is None else correction)
             yield place, update

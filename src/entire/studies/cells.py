@@ -45,7 +45,7 @@ def _menu_outcome(offer: Offer) -> Outcome:
 
 
 def _trained(cell: Cell) -> Outcome:
-    from entire.runs.builders.configured import ConfiguredBuilder  # It loads PyTorch.
+    from entire.runs.builders.configured import ConfiguredBuilder  # It is slow to load.
     from entire.runs.lifecycle import start_or_resume
 
     offered: list[Offer] = []

@@ -21,7 +21,6 @@ from entire.data.examples import AnyDataset
 from entire.evaluation.assessment import Assessment, Request
 from entire.evaluation.metrics import Units
 from entire.evaluation.predictions import EvaluationResult, Intercepts
-from entire.ledger.entries import TensorForm
 from entire.ledger.model_files import MODEL_PLAN, FrozenNote
 from entire.ledger.state import StoredState
 from entire.screening.examiner import bytes_a_client
@@ -34,6 +33,7 @@ from entire.torch.assessment import assess
 from entire.torch.evaluation import Evaluator
 from entire.torch.fork_safety import in_clean_process
 from entire.torch.losses import class_weighted, is_squared_error
+from entire.torch.model_form import NetworkForm
 from entire.torch.network import Network
 from entire.torch.personal import shifted
 from entire.torch.preflight import server_trial, validation
@@ -56,7 +56,7 @@ class SimulatedClients:
 
 
 @dataclass
-class TorchLearner(Learner):
+class TorchLearner(NetworkForm, Learner):
     """A model with the server's own examples. A real server has no `clients`.
 
     `class_counts` has the clients' number of examples in each class, if `data.class_weights` needs it.
@@ -143,8 +143,8 @@ class TorchLearner(Learner):
         if state.get(MODEL_PLAN) is None:
             state[MODEL_PLAN] = checkpoint.model_plan(self.network)[MODEL_PLAN]
 
-    def tensors(self) -> dict[str, TensorForm]:
-        return {name: TensorForm.model_validate(form) for name, form in self.network.forms().items()}
+    def most_update_bytes(self) -> int:
+        return self._first.parameters.nbytes + sum(buffer.nbytes for buffer in self._first.buffers.values())
 
     def check(self, config: Config) -> list[str]:
         privacy_policy(config).check_model(self.network.statistics(), self.network.untracked())

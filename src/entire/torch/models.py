@@ -11,6 +11,7 @@ from entire.core.errors import InputError, suggestion
 from entire.core.plugins import load_plugin
 from entire.core.randomness import Randomness
 from entire.core.seeding import seeded
+from entire.learning.choice import BUILT_IN_MODELS
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,9 @@ MODELS = {"linear": linear, "mlp": mlp, "cnn": cnn}
 
 def model_named(name: str, spec: ModelSpec, seed: int, folder: Path | None) -> nn.Module:
     if ":" not in name and name not in MODELS:
-        raise InputError(f"model.name = {name!r} is unknown. {suggestion(name, [*MODELS, 'my_module:make_model'])}")
+        raise InputError(
+            f"model.name = {name!r} is unknown. {suggestion(name, [*BUILT_IN_MODELS, 'my_module:make_model'])}"
+        )
     make = MODELS.get(name) or load_plugin("model.name", name, folder)
     with seeded(Randomness.from_seed(seed).seed("model"), torch.device("cpu")):
         try:

@@ -19,6 +19,7 @@ from entire.flower.node.consent import contract_for
 from entire.flower.node.home import Approval, Contract
 from entire.flower.node.settings import NodeSettings
 from entire.flower.plan import Plan, Proposal
+from entire.learning.choice import kind_of
 from entire.reporting.offer_page import duration
 from entire.reporting.page import Part
 from entire.tables.options import header_key
@@ -72,7 +73,8 @@ class Disclosure:
         if data.group:
             yield f"Rows with one {data.group!r} are a group, which is never split. Its value stays here."
         yield f"The model is {plan.table.model} ({model}). Your table fits the plan: {self.summary.rows:,} rows train."
-        yield f"A round is {counted(plan.local.local_epochs, 'epoch')} on your rows, within {duration(deadline)}."
+        work = "one pass" if kind_of(plan.table.model).sums else counted(plan.local.local_epochs, "epoch")
+        yield f"A round is {work} on your rows, within {duration(deadline)}."
         is_promised = plan.private and approval.contract and approval.contract.epsilon is not None
         yield "The models are differentially private." if is_promised else "There is no differential privacy."
         yield "You get the final model." if plan.shares_model else "You do not get the final model."
@@ -92,7 +94,8 @@ class Disclosure:
         digest = " and their digest" if plan.screening.spot_checks else ""
         yield f"At sign-up: your public key, the item that you pick, and the number of your training rows{digest}."
         intercept = ", and your intercept" if plan.local.personalise and not plan.private else ""
-        yield f"In each round: the change that training makes to the model{intercept}."
+        update = kind_of(plan.table.model).sums or "the change that training makes to the model"
+        yield f"In each round: {update}{intercept}."
         if not plan.private:
             yield "At the close: scores on your held-out rows, as sums and pooled counts."
             yield "Before sign-up: your headers, and this summary of your training rows."

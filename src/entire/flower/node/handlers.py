@@ -5,26 +5,28 @@ import logging
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from flwr.app import Context, Error, Message, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.common.constant import ErrorCode
-from torch import nn
 
 from entire.core.errors import InputError
 from entire.core.text import visible
 from entire.core.weights import Assignment, PersonalUpdate, Weights
-from entire.data.examples import AnyDataset, Collate, packed
 from entire.flower import messages
-from entire.flower.messages import frozen_digest, tensors_digest
 from entire.flower.node.job import AppParts, NodeJob
 from entire.flower.node.receipts import keep
 from entire.flower.node.settings import NodeConfig
 from entire.flower.node.signup import accepts, decide, would_sign
-from entire.torch.losses import Loss
-from entire.torch.network import Network
-from entire.torch.own_loop import OwnLoop
-from entire.torch.trainer import PlainTrainer
+from entire.learning.worker import Worker
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from entire.data.examples import AnyDataset, Collate
+    from entire.torch.losses import Loss
+    from entire.torch.own_loop import OwnLoop
 
 _log = logging.getLogger("flwr.entire")
 
@@ -32,18 +34,19 @@ _log = logging.getLogger("flwr.entire")
 def add_handlers(
     app: ClientApp,
     *,
-    model: Callable[[], nn.Module] | None = None,
-    data: Callable[[NodeConfig], AnyDataset] | None = None,
-    test: Callable[[NodeConfig], AnyDataset] | None = None,
-    loss: Loss = nn.functional.cross_entropy,
-    local_train: OwnLoop | None = None,
-    collate: Collate | None = None,
+    model: "Callable[[], nn.Module] | None" = None,
+    data: "Callable[[NodeConfig], AnyDataset] | None" = None,
+    test: "Callable[[NodeConfig], AnyDataset] | None" = None,
+    loss: "Loss | None" = None,
+    local_train: "OwnLoop | None" = None,
+    collate: "Collate | None" = None,
 ) -> None:
     """Let `app` answer the menu and train for pay, beside any handlers that it has.
 
     `model()` makes the server's architecture, and `data(node_config)` loads this node's examples. With
     `test(node_config)`, the node judges the final model on those. Without `model` and `data`, it trains on
     the table that its configuration names as `data`. `collate` makes a batch, as a `DataLoader`'s `collate_fn` does.
+    `loss` is cross-entropy by default.
 
     The node's configuration gives `cost_per_round`, and optionally `receipts` (a file to which every
     notice is appended), `operator_key` (whose signature they must have), `max_epsilon`, `min_count`,
@@ -105,7 +108,7 @@ class Handlers:
         else:
             keep(notice, config)
         asked = notice.frozen is not None and self.app.model is not None
-        has_frozen = asked and frozen_digest(NodeJob(self.app, config, None).network) == notice.frozen
+        has_frozen = asked and NodeJob(self.app, config, None).worker.frozen_digest() == notice.frozen
         return messages.pack(self._acknowledgement(has_frozen))
 
     def train(self, content: RecordDict, config: NodeConfig) -> RecordDict:
@@ -117,29 +120,25 @@ class Handlers:
             )
         job = NodeJob(self.app, config, task.table)
         job.refuse_too_few_examples()
-        reply = self._acknowledgement(frozen_digest(job.network) == task.notice.frozen)
-        weights = _received(content, job.network, reply.has_frozen)
+        reply = self._acknowledgement(job.worker.frozen_digest() == task.notice.frozen)
+        weights = _received(content, job.worker, reply.has_frozen)
         assignment = Assignment(task.seed, messages.arrays_of(content, "correction").get("all"))
-        dataset = job.signed_examples(*task.checked_on) if task.checked_on else job.dataset
-        trainer = PlainTrainer(job.network, packed([dataset]), job.loss, self.app.own_loop)
+        worker = job.signed_worker(*task.checked_on) if task.checked_on else job.worker
         start = time.perf_counter()
-        update = trainer.work(weights, task.local, assignment)
+        update = worker.work(weights, task.local, assignment)
         _log.info("entire: trained round %s in %.3g seconds.", standing.round, time.perf_counter() - start)
         intercept = update.intercept if isinstance(update, PersonalUpdate) and standing.terms.epsilon is None else None
         personal = {} if intercept is None else {"intercept": intercept}  # In case it is away at the close.
         return messages.pack(reply, changes={"all": update.parameters}, buffers=update.buffers, personal=personal)
 
     def assess(self, content: RecordDict, config: NodeConfig) -> RecordDict:
-        from entire.torch.assessment import assess
 
         _refuse_exact_figures(config)
         question = read_body(content, messages.Question)
         job = NodeJob(self.app, config, question.table, question.request.min_count)
-        weights = _received(content, job.network, frozen_digest(job.network) == question.frozen)
+        weights = _received(content, job.worker, job.worker.frozen_digest() == question.frozen)
         request = question.request.model_copy(update={"min_count": job.min_count})
-        return messages.pack(
-            assess(job.network, weights, job.dataset, job.held_out, job.loss, request, self.app.own_loop)
-        )
+        return messages.pack(job.worker.assess(weights, request))
 
     def _acknowledgement(self, has_frozen: bool) -> messages.Acknowledgement:
         assesses = self.app.data is None or self.app.test is not None
@@ -161,12 +160,12 @@ def _refuse_exact_figures(config: NodeConfig) -> None:
         )
 
 
-def _received(content: RecordDict, network: Network, has_frozen: bool) -> Weights:
-    parameters = messages.arrays_of(content, "parameters").get(tensors_digest(network))
-    if parameters is None:
+def _received(content: RecordDict, worker: Worker, has_frozen: bool) -> Weights:
+    parameters = messages.arrays_of(content, "parameters").get(worker.tensors_digest())
+    if parameters is None or not worker.layout.holds(parameters):
         raise InputError("This node's model has other parameters than the server's. Use the same model on both.")
     if frozen := messages.arrays_of(content, "frozen"):
-        network.frozen.load(frozen)
+        worker.load_frozen(frozen)
     elif not has_frozen:
         raise InputError("This node's frozen weights have changed since it signed. Load those of the server.")
     return Weights(parameters, messages.arrays_of(content, "buffers"))

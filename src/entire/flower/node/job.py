@@ -9,38 +9,66 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cachetools import LRUCache
-from torch import nn
 
 from entire.config.resolved import TableTask
 from entire.core.errors import InputError
 from entire.core.files import given_path
-from entire.data.commitments import signed_part
-from entire.data.examples import AnyDataset, Collate, group_count, prepared
-from entire.data.row_digests import marks, marks_file
+from entire.data.row_digests import marks_file
 from entire.flower.node.settings import NodeConfig, NodeSettings
-from entire.torch.losses import Loss
-from entire.torch.network import Network, device_named
-from entire.torch.own_loop import OwnLoop
+from entire.learning.choice import OWN_MODEL, kind_of
+from entire.learning.family import Family
+from entire.learning.worker import Worker
 
-if TYPE_CHECKING:  # They load pandas, and Flower's own node starts a process for each message.
-    from entire.data.tabular.client_table import ClientExamples
+if TYPE_CHECKING:  # They load pandas or PyTorch, and Flower's own node starts a process for each message.
+    from torch import nn
+
+    from entire.data.examples import AnyDataset, Collate
+    from entire.data.tabular.client_table import ClientExamples, ClientTable
     from entire.data.tabular.summary import TableSummary
-    from entire.torch.table_job import TableJob
+    from entire.torch.losses import Loss
+    from entire.torch.own_loop import OwnLoop
 
-_loaded: "LRUCache[object, ClientExamples]" = LRUCache(1)  # A table is read again only if it has changed.
+
+@dataclass
+class _Loaded:
+    """A table's examples, and a worker on them that can be used again."""
+
+    examples: "ClientExamples"
+    worker: Worker | None = None
+
+
+_loaded: "LRUCache[object, _Loaded]" = LRUCache(1)  # A table is read again only if it has changed.
 
 
 @dataclass(frozen=True)
 class AppParts:
     """What an app passed to `add_handlers`."""
 
-    model: Callable[[], nn.Module] | None
-    data: Callable[[NodeConfig], AnyDataset] | None
-    test: Callable[[NodeConfig], AnyDataset] | None
-    loss: Loss
-    own_loop: OwnLoop | None
-    collate: Collate | None = None
+    model: "Callable[[], nn.Module] | None" = None
+    data: "Callable[[NodeConfig], AnyDataset] | None" = None
+    test: "Callable[[NodeConfig], AnyDataset] | None" = None
+    loss: "Loss | None" = None
+    own_loop: "OwnLoop | None" = None
+    collate: "Collate | None" = None
     code: Path | None = None  # The folder of a table's model, if its owner has approved one of the operator's.
+
+    def worker(self, config: NodeConfig, device: str) -> Worker:
+        """Of the app's own model and data."""
+        from entire.data.examples import prepared
+        from entire.torch.network import Network, device_named
+        from entire.torch.worker import NetworkWorker
+
+        def training() -> "AnyDataset":
+            assert self.data
+            return prepared("This node's data", self.data(config), self.collate)
+
+        def held_out() -> "AnyDataset | None":
+            given = self.test(config) if self.test else None
+            is_empty = isinstance(given, Sized) and not len(given)
+            return None if given is None or is_empty else prepared("This node's test set", given, self.collate)
+
+        assert self.model
+        return NetworkWorker(Network(self.model(), device_named(device)), training, held_out, self.loss, self.own_loop)
 
 
 @dataclass
@@ -61,37 +89,28 @@ class NodeJob:
         own = NodeSettings.of(self.config).min_count
         return max(own, self.asked, self.table.data.min_count if self.table else 1)
 
-    @cached_property
-    def network(self) -> Network:
-        model = self.app.model() if self.app.model else self._table_job.model(self.app.code)
-        return Network(model, device_named(str(self.config.get("device", "cpu"))))
-
-    @cached_property
-    def dataset(self) -> AnyDataset:
-        if self.app.data is None:
-            return prepared("This node's data", self._table_job.tensors(self._examples.train))
-        return prepared("This node's data", self.app.data(self.config), self.app.collate)
-
     @property
-    def held_out(self) -> AnyDataset | None:
-        if self.app.data is None:
-            return self._table_job.tensors(self._examples.held_out)
-        given = self.app.test(self.config) if self.app.test else None
-        is_empty = isinstance(given, Sized) and not len(given)
-        return None if given is None or is_empty else prepared("This node's test set", given, self.app.collate)
+    def family(self) -> Family:
+        return (kind_of(self.table.model) if self.table and not self.app.model else OWN_MODEL).load()
 
-    @property
-    def loss(self) -> Loss:
-        return self.app.loss if self.app.data else self._table_job.loss
+    @cached_property
+    def worker(self) -> Worker:
+        device = str(self.config.get("device", "cpu"))
+        if self.app.model:
+            return self.app.worker(self.config, device)
+        loaded = self._loaded
+        worker = loaded.worker or self.family.worker(self._table, loaded.examples, self.app.code, device)
+        loaded.worker = worker if worker.is_reusable else None
+        return worker if self.app.own_loop is None else worker.with_loop(self.app.own_loop)
 
     @property
     def notes(self) -> list[str]:
         """What the owner should know of how its table was read. They may quote cells, so they are never sent."""
-        return [] if self.app.data else self._examples.notes
+        return [] if self.app.data else self._loaded.examples.notes
 
     def refuse_too_few_examples(self) -> None:
         """An update from a few rows is a figure on them."""
-        if group_count(self.dataset) < self.min_count:
+        if self.worker.group_count() < self.min_count:
             raise InputError(
                 f"This node has fewer training examples than min_count = {self.min_count}, so it sends no update."
             )
@@ -103,26 +122,26 @@ class NodeJob:
                 suppress(OSError),
                 open(marks_file(self._file, digest), "wb", opener=partial(os.open, mode=0o600)) as file,
             ):
-                file.writelines(marks(self._table_job.tensors(self._examples.train).as_rows()))
+                file.writelines(self.worker.marks())
 
-    def signed_examples(self, digest: str, count: int) -> AnyDataset:
+    def signed_worker(self, digest: str, count: int) -> Worker:
         """A count below `min_count` would let a server test its guess of a single row."""
         table = None if self.app.data else self._file
-        part = signed_part(self.dataset, digest, max(count, self.min_count), table)
-        if part is None or group_count(part) < self.min_count:
+        part = self.worker.signed(digest, max(count, self.min_count), table)
+        if part is None or part.group_count() < self.min_count:
             raise InputError("Examples that this node signed with were changed or removed. Put them back, to be paid.")
         return part
 
     def summary(self) -> "TableSummary":
-        return self._table_job.summary(self._file)
+        return self._table.summary(self._file)
 
     @cached_property
-    def _examples(self) -> "ClientExamples":
-        job, file = self._table_job, self._file
+    def _loaded(self) -> _Loaded:
+        job, file = self._table, self._file
         about = file.stat() if file.exists() else None
         key = file, about and (about.st_mtime_ns, about.st_size), job.data.model_dump_json(), repr(self.table)
         if key not in _loaded:
-            _loaded[key] = job.examples(file)
+            _loaded[key] = _Loaded(job.examples(file))
         return _loaded[key]
 
     @property
@@ -132,9 +151,9 @@ class NodeJob:
         return given_path(str(self.config["data"]))
 
     @cached_property
-    def _table_job(self) -> "TableJob":
-        from entire.torch.table_job import TableJob
+    def _table(self) -> "ClientTable":
+        from entire.data.tabular.client_table import ClientTable
 
         if self.table is None or self.app.data:
             raise InputError("Give both entire.flower.serve and add_handlers a model, or neither, to train on tables.")
-        return TableJob(self.table, self.config, self.min_count)
+        return ClientTable(self.table, self.config, self.min_count)

@@ -5,9 +5,7 @@ from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
-import safetensors.torch
 from flwr.app import Message, RecordDict
-from torch import nn
 
 from entire.config.data import TableFormat
 from entire.config.resolved import LocalTraining, TableTask
@@ -24,11 +22,11 @@ from entire.flower.node.home import Approval, Home, Signature
 from entire.flower.node.job import AppParts, NodeJob
 from entire.flower.node.receipts import keep
 from entire.flower.plan import Prices, Proposal
+from entire.inference.loading import partners_copy
 from entire.inference.model_card import CARD, ModelCard
 from entire.ledger.folder import MODEL, PREPROCESSING
 from entire.ledger.receipt_file import read_line
 from entire.tables.options import header_key
-from entire.torch.assessment import assess
 
 _MOST_ENCODINGS = 20  # Sign-up fits it anew for each partner that drops out, and after a crash.
 _MOST_REPEATS = 50  # Of rounds that a crash cut short.
@@ -65,7 +63,7 @@ class Partner:
 
     def _go_by(self, approval: Approval) -> None:
         plan = approval.proposal.plan
-        parts = AppParts(None, None, None, nn.functional.cross_entropy, None, code=self._home.code_folder(plan))
+        parts = AppParts(code=self._home.code_folder(plan))
         self._approval, self._handlers = approval, Handlers(parts)
 
     def _as_signed(self, table: TableTask | None, local: LocalTraining, *, is_work: bool = True) -> Signature:
@@ -180,21 +178,18 @@ class Partner:
 
     def _keep_model(self, outcome: messages.Outcome, file: bytes) -> None:
         assert outcome.table
-        trained, fresh = (NodeJob(self._handlers.app, self._config, outcome.table) for _ in range(2))
-        trained.network.module.load_state_dict(safetensors.torch.load(file))
-        if self._home.state.scores is None:  # Nobody asked for them, as under privacy, and they stay here.
-            fresh.network.frozen.load(trained.network.frozen.read())
-            found = assess(
-                fresh.network, trained.network.read(), fresh.dataset, fresh.held_out, fresh.loss, outcome.request
-            )
-            self._keep_scores(found, outcome.table)
-            outcome.personal = outcome.personal or found.intercept
         own = {key: value for key, value in self._config.items() if key in TableFormat.model_fields}
         table = outcome.table.model_copy(update={"data": outcome.table.data.model_copy(update=own)})
         folder, code = self._home.folder, self._handlers.app.code
         card = ModelCard(
             name=self._name, table=table, personal=outcome.personal, code=f"code/{code.name}" if code else None
         )
+        partners_copy(folder, card, file)  # A file that is no such model is refused.
+        if self._home.state.scores is None:  # Nobody asked for them, as under privacy, and they stay here.
+            worker = NodeJob(self._handlers.app, self._config, outcome.table).worker
+            found = worker.assess(worker.weights_in(file), outcome.request)
+            self._keep_scores(found, outcome.table)
+            card.personal = card.personal or found.intercept
         (folder / CARD).unlink(missing_ok=True)  # So that a kill never leaves one period's card with another's model.
         write_whole(folder / MODEL, file)
         write_whole(folder / PREPROCESSING, json.dumps(table.encoding, indent=1))

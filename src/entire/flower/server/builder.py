@@ -7,12 +7,11 @@ import sys
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from flwr.common.constant import APP_DIR
 from flwr.serverapp import Grid
 from flwr.supercore.utils import get_flwr_home
-from torch import nn
 
 from entire.config.loading import ConfigSource, changed, config_from
 from entire.config.resolved import TableTask
@@ -21,10 +20,12 @@ from entire.contracts.menu import Menu
 from entire.core.errors import InputError
 from entire.core.files import given_path
 from entire.core.text import visible
-from entire.data.examples import AnyDataset, Collate, data_digest, servers_own
+from entire.data.tabular.client_table import ClientTable
 from entire.flower.server.fleet import FlowerFleet
 from entire.flower.server.invitations import Invited, for_real_clients
 from entire.flower.server.tables import Described, agree_on_table, ask_about_tables
+from entire.learning.choice import kind_of
+from entire.learning.holdings import Holdings
 from entire.ledger.books import Books
 from entire.ledger.folder import PUBLIC_KEY
 from entire.ledger.keys import read_private_key, signing_key
@@ -34,32 +35,34 @@ from entire.reporting.offer_page import work_in_words
 from entire.runs.job import Job, JobBuilder, with_menu
 from entire.runs.lifecycle import start_or_resume
 from entire.runs.period import OnRound
+from entire.server.learner import Learner
 from entire.server.offer import Offer
-from entire.torch.evaluation import Evaluator, Metric
-from entire.torch.learner import TorchLearner
-from entire.torch.losses import Loss
-from entire.torch.network import Network, device_named
-from entire.torch.table_job import TableJob
-from entire.torch.warm_start import warm_started
 
-OwnData: TypeAlias = AnyDataset | str | os.PathLike[str]
+if TYPE_CHECKING:
+    from torch import nn
+
+    from entire.data.examples import AnyDataset, Collate
+    from entire.torch.evaluation import Metric
+    from entire.torch.losses import Loss
+
+OwnData: TypeAlias = "AnyDataset | str | os.PathLike[str]"
 _log = logging.getLogger("flwr.entire")
 
 
 def serve(
     grid: Grid,
-    model: nn.Module | None = None,
+    model: "nn.Module | None" = None,
     *,
     config: ConfigSource = None,
     out: str | os.PathLike[str],
     menu: Menu | None = None,
     set: Mapping[str, Any] | None = None,
-    test: OwnData | None = None,
-    loss: Loss = nn.functional.cross_entropy,
-    metrics: Mapping[str, Metric] | None = None,
-    collate: Collate | None = None,
-    reference: OwnData | None = None,
-    validation: OwnData | None = None,
+    test: "OwnData | None" = None,
+    loss: "Loss | None" = None,
+    metrics: "Mapping[str, Metric] | None" = None,
+    collate: "Collate | None" = None,
+    reference: "OwnData | None" = None,
+    validation: "OwnData | None" = None,
     screening: Mapping[str, object] | None = None,
     resume: bool = False,
     on_round: OnRound | None = None,
@@ -116,11 +119,11 @@ class FlowerBuilder(JobBuilder):
     origin = "flower"
     config: Config
     grid: Grid
-    model: nn.Module | None
-    own: Mapping[str, OwnData | None]
-    loss: Loss
-    metrics: Mapping[str, Metric]
-    collate: Collate | None = None
+    model: "nn.Module | None"
+    own: "Mapping[str, OwnData | None]"
+    loss: "Loss | None"
+    metrics: "Mapping[str, Metric]"
+    collate: "Collate | None" = None
     menu: Menu | None = None
     invited: Invited | None = None
     described: Mapping[str, Described] = field(default_factory=dict)
@@ -146,7 +149,9 @@ class FlowerBuilder(JobBuilder):
         if any(config.population.cheats.values()):
             raise InputError("population.cheats makes simulated clients cheat, and these are real. Remove the key.")
         if self.model is not None:
-            return self._job(config, self.model, self.loss, self.own, None)
+            from entire.torch.serving import served
+
+            return self._job(config, *served(config, self.model, self.loss, self.own, self.metrics, self.collate))
         if isinstance(config.data.test_file, list):
             raise InputError("On Flower, data.test_file is one table on the server. Name one file.")
         known = books.opened.encoding if books else None
@@ -169,37 +174,19 @@ class FlowerBuilder(JobBuilder):
 
     def _table_job(self, config: Config, encoding: dict[str, Any], class_counts: list[int] | None = None) -> Job:
         task = TableTask.of(config, encoding)
-        table, own = TableJob(task, config.data.model_dump()), dict[str, Any](self.own)
+        table, own = ClientTable(task, config.data.model_dump()), dict[str, Any](self.own)
         own["test"] = config.data.test_file if own["test"] is None else own["test"]
         for name, given in own.items():
             if isinstance(given, str | os.PathLike):
-                own[name] = table.tensors(table.all_rows(config.locate(os.fspath(given))))
-        return self._job(config, table.model(config.folder), table.loss, own, task, class_counts)
+                own[name] = table.all_rows(config.locate(os.fspath(given)))
+        family, held = kind_of(task.model).load(), Holdings(encoding, class_counts=class_counts)
+        return self._job(config, *family.server(config, held, own, self.metrics, self.collate), task)
 
-    def _job(
-        self,
-        config: Config,
-        model: nn.Module,
-        loss: Loss,
-        own: Mapping[str, Any],
-        task: TableTask | None,
-        class_counts: list[int] | None = None,
-    ) -> Job:
-        for name, given in own.items():
-            if isinstance(given, str | os.PathLike):
-                raise InputError(f"{name} is a path, which only a run on tables can read. Give a Dataset.")
-        sets = {name: servers_own(name, given, self.collate) for name, given in own.items()}
-        network = Network(warm_started(model, config), device_named(config.training.device))
-        evaluator = Evaluator(network, sets["test"], loss, self.metrics)
-        encoding, validation = task.encoding if task else None, replace(evaluator, test=sets["validation"])
-        columns = [feature["column"] for feature in encoding["features"]] if encoding else []
-        steering = [(name, examples) for name, examples in sets.items() if examples is not None and name != "test"]
+    def _job(self, config: Config, learner: Learner, digest: str | None, task: TableTask | None = None) -> Job:
+        encoding = task.encoding if task else None
+        words = work_in_words(config, [feature["column"] for feature in encoding["features"]] if encoding else [])
         return Job(
-            config,
-            TorchLearner(config, network, evaluator, validation, encoding, sets["reference"], class_counts),
-            FlowerFleet(self.grid, config, network, work_in_words(config, columns), task, self.invited),
-            data_digest=data_digest(steering) if steering else None,
-            encoding=encoding,
+            config, learner, FlowerFleet(self.grid, config, learner, words, task, self.invited), digest, encoding
         )
 
     def offer(self, config: Config, books: Books | None = None, *, progress: bool) -> Offer:

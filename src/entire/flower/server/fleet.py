@@ -19,7 +19,6 @@ from entire.core.state import Scope, State
 from entire.core.weights import Weights
 from entire.evaluation.assessment import Assessment, Request
 from entire.flower import messages
-from entire.flower.messages import frozen_digest, tensors_digest
 from entire.flower.server.inbox import UNREADABLE, Allowance
 from entire.flower.server.invitations import Invited
 from entire.flower.server.signup import NodeSignUp, admitted_nodes
@@ -27,10 +26,9 @@ from entire.flower.server.transport import Node, Outgoing, Pace, Transport
 from entire.ledger.paymaster import Failure
 from entire.ledger.receipts import ReceiptSigner
 from entire.server.fleet import Answer, Invitation, Reply, Round
-from entire.server.learner import WRONG_FORM
+from entire.server.learner import WRONG_FORM, Learner
 from entire.server.offer import Offer, Profile
 from entire.server.privacy.policy import privacy_policy
-from entire.torch.network import Network
 
 _SPARE_BYTES, _SPARE_OBJECTS, _CHUNK_BYTES = 2**22, 100, 2**20
 _log = logging.getLogger("flwr.entire")
@@ -47,14 +45,14 @@ class FlowerFleet:
         self,
         grid: Grid,
         config: Config,
-        network: Network,
+        learner: Learner,
         description: Sequence[str],
         table: TableTask | None,
         invited: Invited | None,
     ) -> None:
         self._table, self._invited = table, invited
-        self._config, self._network, self._description = config, network, list(description)
-        self._transport, self._seconds = Transport(grid, _allowance(network)), config.federation.round_seconds
+        self._config, self._learner, self._description = config, learner, list(description)
+        self._transport, self._seconds = Transport(grid, _allowance(learner)), config.federation.round_seconds
         privacy = privacy_policy(config)
         padded = config.federation.pad_private_rounds and not privacy.may_react_to_replies
         self._pace = Pace(self._seconds, config.federation.round_every) if padded else None
@@ -83,8 +81,8 @@ class FlowerFleet:
             description=self._description,
             local=LocalSection(**self._config.training.model_dump(include=set(LocalSection.model_fields))),
             deadline=self._seconds,
-            tensors=tensors_digest(self._network),
-            frozen=frozen_digest(self._network),
+            tensors=self._learner.tensors_digest(),
+            frozen=self._learner.frozen_digest(),
         )
         return NodeSignUp(self._transport, self._config, work, self._table, self._invited).answers(offer, self._asked)
 
@@ -201,8 +199,8 @@ class FlowerFleet:
 
     @cached_property
     def _frozen(self) -> str | None:
-        """It is first needed once the network has the run's own frozen weights."""
-        return frozen_digest(self._network)
+        """It is first needed once the learner has the run's own frozen weights."""
+        return self._learner.frozen_digest()
 
     def _note(self, client: str, content: RecordDict | Failure) -> None:
         with suppress(KeyError, ValueError):
@@ -219,7 +217,7 @@ class FlowerFleet:
 
     def _packed(self, weights: Weights) -> RecordDict:
         """The parameters are named by the digest of the model's tensors, so no node takes them for another model's."""
-        parameters = {tensors_digest(self._network): weights.parameters}
+        parameters = {self._learner.tensors_digest(): weights.parameters}
         return messages.pack(None, parameters=parameters, buffers=weights.buffers)
 
     def _with(self, model: RecordDict, client: str, body: messages.Call, correction: Array | None = None) -> RecordDict:
@@ -228,7 +226,7 @@ class FlowerFleet:
         content = messages.pack(
             body,
             correction={} if correction is None else {"all": correction},
-            frozen={} if known and known.has_frozen else self._network.frozen.read(),
+            frozen={} if known and known.has_frozen else self._learner.frozen(),
         )
         content.update(model.array_records)
         return content
@@ -260,9 +258,7 @@ class FlowerFleet:
         return Weights(changes["all"], buffers)
 
 
-def _allowance(network: Network) -> Allowance:
+def _allowance(learner: Learner) -> Allowance:
     """Each tensor is an object, and so is each chunk of its values."""
-    weights = network.read()
-    tensors = len(network.shapes) + len(weights.buffers)
-    size = 2 * (weights.parameters.nbytes + sum(buffer.nbytes for buffer in weights.buffers.values()))
+    tensors, size = len(learner.layout.shapes) + len(learner.layout.buffers), 2 * learner.most_update_bytes()
     return Allowance(size + 1024 * tensors + _SPARE_BYTES, 2 * tensors + size // _CHUNK_BYTES + _SPARE_OBJECTS)

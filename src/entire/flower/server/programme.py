@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 from flwr.app import RecordDict
 from flwr.serverapp import Grid
-from torch import nn
 
 from entire.config.resolved import TableTask
 from entire.config.schema import Config
@@ -51,7 +50,7 @@ def serve_programme(config: Config, out: Path, reference: Path | None, validatio
     }
     with embedded_link(out, config.federation.listen or address, invited.roster, config.own_key) as grid:
         _log.info("Partners reach the server at %s. Waiting for them.", address)
-        builder = FlowerBuilder(config, grid, None, own, nn.functional.cross_entropy, {}, invited=invited)
+        builder = FlowerBuilder(config, grid, None, own, None, {}, invited=invited)
         result = _signed_and_run(builder, invited.roster, out)
         _send_outcomes(grid, config, invited.roster, out)
     return result

@@ -12,24 +12,21 @@ from entire.core.arrays import Array
 from entire.core.errors import InputError
 from entire.core.plugins import source_digest
 from entire.data.corpus import deal, load_corpus, set_aside, without
-from entire.data.examples import ExampleMaker
 from entire.data.files import has_input_files
 from entire.data.partitions import rows_by_owner
 from entire.data.rows import Corpus, Rows
+from entire.learning.choice import kind_of
+from entire.learning.holdings import Holdings
 from entire.ledger.books import Books
 from entire.ledger.past_periods import settings_of
 from entire.ledger.project import find_project
 from entire.ledger.result import Result
-from entire.runs.builders.simulated import Simulation
+from entire.runs.builders.simulated import simulated_job
 from entire.runs.inherited_settings import UNSET, anchored, inherited
 from entire.runs.job import Job, JobBuilder, OtherDataError
 from entire.runs.lifecycle import run_from_python
 from entire.runs.period import OnRound
 from entire.simulation.population import Roster, earlier_rosters, true_costs
-from entire.torch.evaluation import Metric
-from entire.torch.losses import LOSSES
-from entire.torch.models import ModelSpec, model_named
-from entire.torch.network import device_named
 
 _VALIDATION_SHARE = 0.15
 
@@ -112,7 +109,7 @@ class ConfiguredBuilder(JobBuilder):
         return has_input_files(config) and (model is None or source_digest(model, config.folder) is not None)
 
     def build(self, config: Config, books: Books | None = None) -> Job:
-        device_named(config.training.device)
+        kind_of(config.model.name).load().check_device(config.training.device)
         if books is None:
             return self._job(config, load_corpus(config))
         encoding, goes_on = books.opened.encoding, config.period.number <= books.period.number
@@ -142,26 +139,19 @@ class ConfiguredBuilder(JobBuilder):
         datasets = deal(config, corpus, len(earlier[0].names) if earlier else None)
         if "clients" not in config.market.model_fields_set:
             config = changed(config, {"market.clients": len(datasets)})
-        metrics: dict[str, Metric] = {}
-        if corpus.task == "regression":
-            metrics["rmse"] = lambda outputs, labels: corpus.label_deviation * (outputs - labels).square().mean().sqrt()
-        tensors = ExampleMaker(corpus.preprocessing)
-        spec = ModelSpec(tuple(tensors(corpus.train).inputs.shape[1:]), corpus.classes or 1)
-        simulation = Simulation(
-            model=model_named(config.model.name, spec, config.seed, config.folder),
-            datasets={name: tensors(rows) for name, rows in datasets.items()},
-            costs=true_costs(config, datasets, earlier) * config.population.cost_factor,
-            test=tensors(corpus.test),
-            loss=LOSSES[corpus.task],
-            metrics=metrics,
-            reference=tensors(corpus.reference),
-            validation=tensors(validation.examples),
-            client_tests={name: tensors(rows) for name, rows in client_tests(corpus, set(datasets)).items()},
+        held = Holdings(
+            encoding=corpus.preprocessing,
+            test=corpus.test,
+            reference=corpus.reference,
+            validation=validation.examples,
+            clients=datasets,
+            client_tests=client_tests(corpus, set(datasets)),
             test_owners=corpus.test_owners,
             validation_owners=validation.owners,
-            encoding=corpus.preprocessing if encoding is None else encoding,
         )
-        job = simulation.job(config, earlier)
+        costs = true_costs(config, datasets, earlier) * config.population.cost_factor
+        simulation = kind_of(config.model.name).load().simulation(config, held, corpus)
+        job = simulated_job(simulation, costs, earlier, corpus.preprocessing if encoding is None else encoding)
         return replace(job, warnings=[*corpus.warnings, *job.warnings])
 
 

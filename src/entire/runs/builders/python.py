@@ -16,7 +16,7 @@ from entire.core.errors import InputError, suggestion
 from entire.data.examples import AnyDataset, Collate, prepared_by_name, servers_own
 from entire.ledger.books import Books
 from entire.ledger.result import Result
-from entire.runs.builders.simulated import Simulation
+from entire.runs.builders.simulated import simulated_job
 from entire.runs.job import Job, JobBuilder, with_menu
 from entire.runs.lifecycle import run_from_python
 from entire.runs.period import OnRound
@@ -24,6 +24,7 @@ from entire.simulation.population import Roster, earlier_rosters, per_client
 from entire.torch.evaluation import Metric
 from entire.torch.losses import Loss
 from entire.torch.own_loop import OwnLoop
+from entire.torch.simulation import SimulatedNetwork
 
 _KEYWORDS = {
     (traits.keyword if isinstance(traits.keyword, str) else key.rpartition(".")[2]): key
@@ -77,13 +78,13 @@ def train(
     those sections).
     """
 
-    def simulation(earlier: Sequence[Roster]) -> Simulation:
+    def job(config: Config, earlier: Sequence[Roster]) -> Job:
         by_name = prepared_by_name("datasets", _by_name("datasets", datasets), collate)
         given = {name: positive_number(f"costs[{name!r}]", cost) for name, cost in _by_name("costs", costs).items()}
-        return Simulation(
+        own_costs = per_client("costs", given, list(by_name), earlier)
+        network = SimulatedNetwork(
             model=model,
             datasets=by_name,
-            costs=per_client("costs", given, list(by_name), earlier),
             test=servers_own("test", test, collate),
             loss=loss,
             metrics=metrics or {},
@@ -92,20 +93,20 @@ def train(
             validation=servers_own("validation", validation, collate),
             client_tests={} if client_tests is None else _client_tests(client_tests, collate),
         )
+        return simulated_job(network.simulation(config), own_costs, earlier)
 
-    builder = _PythonBuilder(_config(menu, settings), menu, simulation)
+    builder = _PythonBuilder(_config(menu, settings), menu, job)
     return run_from_python(builder, out, resume=resume, progress=progress, on_round=on_round)
 
 
 class _PythonBuilder(JobBuilder):
     """A call of `train`."""
 
-    def __init__(self, config: Config, menu: Menu, simulation: Callable[[Sequence[Roster]], Simulation]) -> None:
-        self.config, self.menu, self.simulation = config, menu, simulation
+    def __init__(self, config: Config, menu: Menu, job: Callable[[Config, Sequence[Roster]], Job]) -> None:
+        self.config, self.menu, self._job = config, menu, job
 
     def build(self, config: Config, books: Books | None = None) -> Job:
-        earlier = earlier_rosters(books, config)
-        return self.simulation(earlier).job(config, earlier)
+        return self._job(config, earlier_rosters(books, config))
 
 
 def _config(menu: Menu, settings: Mapping[str, Any]) -> Config:
