@@ -205,15 +205,6 @@ def test_a_latecomers_new_category_is_named_to_both_sides(programme):
     assert programme.column("earned") == {"a": 60, "b": 60, "c": 30}
 
 
-def test_a_vouched_size_caps_the_claim(programme):
-    programme.invite("a", "--examples", 20)
-    programme.gather().serve()
-    assert [one.examples > 20 for one in sorted(entire.statement("run").clients, key=lambda one: one.name)] == [
-        False,
-        True,
-    ]
-
-
 def test_a_signature_ends_with_its_period_and_a_leaver_answers_nothing(programme):
     sent = {}
     programme.spoil = lambda name, message: sent.update({(name, message.metadata.message_type): message})

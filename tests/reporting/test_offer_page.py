@@ -57,7 +57,8 @@ def test_the_ranges_hold_in_nine_sign_ups_of_ten(cli, job, rounds):
     config = load_config(Path(job), [f"training.rounds={rounds}"])
     menu, items = configured_menu(config)
     registrar, rng, scales = Registrar(config, menu), np.random.default_rng(1), {}
-    for prospect in prospects(config, make_offer(config, menu, items), items):
+    offer = make_offer(config, menu, items)
+    for prospect in prospects(offer, [offer.listing_for("")])[offer.listing_for("")]:
         own, counts = int(np.flatnonzero(menu.participation == prospect.level)[0]), []
         for others in rng.integers(4, size=(400, 3)):
             types = tuple(sorted([own, *others]))

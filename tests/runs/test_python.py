@@ -30,7 +30,8 @@ def test_clients_sign_by_their_true_costs_and_the_model_learns(tmp_path):
     menu = entire.design(entire.Market([1, 2, 5], 4), budget=8)
     costs = {"a": 1, "b": 2.5, "c": 5, "d": 5.01}
     model = linear()
-    result = entire.train(model, dict(zip(costs, datasets, strict=True)), menu, costs=costs, out=tmp_path, test=test)
+    named = dict(zip(costs, datasets, strict=True))
+    result = entire.train(model, named, menu, costs=costs, out=tmp_path, test=test, by_size=False)
     levels = [account.participation / result.scale for account in result.statement.clients]
     assert levels == pytest.approx(menu.participation[[0, 2, 2]])
     assert (result.declined, result.missing_data_share) == (("d",), 0.28)

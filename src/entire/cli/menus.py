@@ -22,7 +22,6 @@ from entire.cli.options import (
     read_config,
 )
 from entire.cli.terminal import only_json, save, show, show_json, warn
-from entire.config.loading import changed
 from entire.config.schema import MAX_CLIENTS, Config
 from entire.contracts import estimation
 from entire.contracts.configured import agreements_of, configured_menu
@@ -34,8 +33,9 @@ from entire.ledger.folder import require_csv_name
 from entire.reporting.charts import render
 from entire.reporting.menus import audit_lines, menu_document, offer_sheets, picks_sheet, quote_csv
 from entire.reporting.plans import estimate_sheet, plan_chart, plan_lines, plan_sheet
+from entire.runs.known_clients import known_clients
 from entire.server.budget_plan import make_plan, plan_warnings, planned_offer
-from entire.server.offer import make_offer
+from entire.server.offer import Profile, make_offer
 from entire.server.offer_advice import offer_warnings
 from entire.server.privacy.policy import Calibration
 from entire.tables.options import TableOptions
@@ -43,17 +43,10 @@ from entire.tables.options import TableOptions
 MAX_CSV_ITEMS = 10_000
 
 
-def _market_config(config_file: Path | None, settings: list[str] | None) -> Config:
-    config = of_first_period(read_config(config_file, settings))
-    if "clients" in config.market.model_fields_set or config.data.file is None:
-        return config
-    from entire.data.files import named_clients
-
-    if clients := named_clients(config):
-        return changed(config, {"market.clients": len(clients)})
-    if config.data.client:
-        warn([f"This is for {config.market.clients} clients, but a run counts those in the data. Set market.clients."])
-    return config
+def _market_config(config_file: Path | None, settings: list[str] | None) -> tuple[Config, list[Profile]]:
+    known = known_clients(of_first_period(read_config(config_file, settings)))
+    warn(known.warnings)
+    return known.config, known.profiles
 
 
 def _share(margin: str) -> float:
@@ -108,6 +101,8 @@ def estimate(
     } | ({"cost_exponent": cost_exponent} if cost_exponent != 1 else {})
     if costs.is_dir() and picked.sensitivity != 1:
         market["sensitivity"] = picked.sensitivity
+    if costs.is_dir() and picked.size_exponent:
+        market["size_exponent"] = picked.size_exponent
     configuration = tomli_w.dumps({"market": market})
     if out:
         save(out, configuration, force=force)
@@ -128,7 +123,7 @@ def plan(
     as_json: Json = False,
 ) -> None:
     """Show what each budget buys, and what could go wrong."""
-    config = _market_config(config_file, settings)
+    config, profiles = _market_config(config_file, settings)
     if plot and plot.suffix.lower() not in (".svg", ".png", ".pdf"):
         raise InputError(f"--plot is {str(plot)!r}. Name an .svg, .png or .pdf file.")
     try:
@@ -136,7 +131,7 @@ def plan(
     except ValueError:
         raise InputError(f"--budgets is {budgets!r}. Give numbers with commas between, such as 50,100.") from None
     with only_json(as_json):
-        offer = planned_offer(config)
+        offer = planned_offer(config, profiles)
         made = make_plan(config, offer, listed, variance_factor)
         warnings = plan_warnings(config, offer)
     if plot:
@@ -147,7 +142,7 @@ def plan(
     if as_json:
         show_json(asdict(made) | {"warnings": warnings})
     else:
-        show(plan_sheet(made), "", *plan_lines(made))
+        show(plan_sheet(made), "", *plan_lines(made), *offer.size_notes)
     warn(warnings)
 
 
@@ -161,7 +156,7 @@ def design(
     as_json: Json = False,
 ) -> None:
     """Design the menu and audit it. Exits 1 if the audit fails."""
-    config = _market_config(config_file, settings)
+    config, profiles = _market_config(config_file, settings)
     contracts, rounds = config.contracts, config.training.rounds
     with only_json(as_json):
         menu, items = configured_menu(config)
@@ -182,7 +177,7 @@ def design(
         menu = items = quoted.menu
         if quoted.price_decimals > quoted.decimals:
             warn([f"Whole coins are too coarse for a price a round, so it has {quoted.price_decimals} decimals."])
-    offer = make_offer(config, menu, items, progress=True)
+    offer = make_offer(config, menu, items, progress=True).for_sizes(profiles)
     epsilons = offer.calibration.epsilons
     if csv and quoted:
         save(csv, quote_csv(quoted, contracts.currency, epsilons), force=force)
@@ -190,10 +185,12 @@ def design(
             warn([f"The menu in {csv} fails its audit. Do not offer it to real clients."])
     warnings = offer_warnings(config, offer)
     if as_json:
-        document = menu_document(menu, offer.agreements, offer.audit, rounds, offer.calibration)
-        show_json(document | {"warnings": warnings})
+        document = menu_document(offer.menus, offer.agreements, offer.audit, rounds, offer.calibration)
+        show_json(document | {"notes": offer.size_notes, "warnings": warnings})
     else:
-        show(*offer_sheets(menu, offer.agreements, rounds, epsilons), *audit_lines(offer.audit))
+        show(
+            *offer_sheets(offer.menus, offer.agreements, rounds, epsilons), *offer.size_notes, *audit_lines(offer.audit)
+        )
     warn(warnings)
     raise typer.Exit(0 if offer.audit.passed else 1)
 
@@ -212,7 +209,7 @@ def audit(
     """Check anyone's menu against the configured market. Exits 1 if it fails."""
     from entire.contracts.menu_file_audit import audit_file
 
-    config = _market_config(config_file, settings)
+    config, _ = _market_config(config_file, settings)
     found = audit_file(menu_file, TableOptions(decimal, delimiter, encoding, header_row, sheet), config)
     file, menu, agreements, checked = found.file, found.menu, found.agreements, found.audit
     picks, rounds = file.picks(menu.market), file.rounds or config.training.rounds

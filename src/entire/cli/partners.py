@@ -34,7 +34,7 @@ def invite(
     words: Annotated[list[str], Argument(metavar="[CONFIG] NAME", help="A TOML file, and the partner's name.")],
     out: ProgrammeFolder,
     to: Annotated[Path, Option(metavar="FILE", help="The invitation to write, and to send.")],
-    examples: Annotated[int | None, Option(min=1, help="Vouch that the partner has up to so many rows.")] = None,
+    examples: Annotated[int | None, Option(min=1, help="Vouch for up to so many rows. Its pay follows them.")] = None,
     days: Annotated[float, Option(min=0, max=366, help="Until it expires.")] = 14,
     settings: Settings = None,
     force: Force = False,

@@ -137,10 +137,10 @@ def _go(
 
     def on_offer(offer: Offer, rounds: int) -> None:
         if not offer.agreements.cover_everyone:
-            paint_ahead(report_charts(offer.menu))
+            paint_ahead(report_charts(offer.menus))
         if not as_json:
-            sheets = offer_sheets(offer.menu, offer.agreements, rounds, offer.calibration.epsilons)
-            show(*sheets, *audit_lines(offer.audit), "")
+            sheets = offer_sheets(offer.menus, offer.agreements, rounds, offer.calibration.epsilons)
+            show(*sheets, *offer.size_notes, *audit_lines(offer.audit), "")
 
     with _resumable(out), only_json(as_json):
         builder = ConfiguredBuilder(config, changes, on_data, extends=extends)

@@ -33,6 +33,7 @@ class MarketSection(Section):
     importance: list[Positive] | None = setting(None, "How much each type's noise matters; 1 by default.")
     sensitivity: Positive = setting(1.0, "The weight that clients give to rewards.")
     cost_exponent: float = setting(1.0, "How cost grows with the level, from 1 to 10.")
+    size_exponent: Share = setting(0.0, "A client's cost grows as its size to this power, from 0 to 1.")
 
 
 class ContractsSection(Section):
@@ -42,7 +43,9 @@ class ContractsSection(Section):
     options: dict[str, Any] = setting({}, "Keywords for your own mechanism.")
     menu: str | None = setting(None, "A menu file to offer in place of the mechanism's.", is_path=True)
     terms: str | None = setting(None, "A file of terms agreed by name.", is_path=True, keyword=True)
-    menu_format: TableFormat = setting(TableFormat(), "How those two files are written, with the keys of `[data]`.")
+    sizes: str | None = setting(None, "A file of the sizes that you vouch for.", applies=Applies.REAL, is_path=True)
+    menu_format: TableFormat = setting(TableFormat(), "How those files are written, with the keys of `[data]`.")
+    by_size: bool = setting(True, "Each client's menu is made for its vouched size.", keyword=True)
     budget: Positive = setting(100.0, "For the first period.")
     budget_rule: Literal["hard", "expected"] = setting("hard", "Whether pay may exceed the budget.", keyword=True)
     overrun_risk: float = setting(0.01, "The chance that the cap ends the run early.", keyword=True, ge=1e-100, lt=0.5)

@@ -9,6 +9,7 @@ from entire.contracts.choice import TOLERANCE
 from entire.contracts.market import Market, altered
 from entire.contracts.menu import Menu
 from entire.contracts.planning import Outlook, outlook
+from entire.contracts.size_menus import Menus
 from entire.core.errors import InputError
 
 
@@ -53,7 +54,7 @@ class Agreements:
             )
         return altered(market, clients=others), budget - self.reward
 
-    def totals(self, menu: Menu) -> Outlook:
+    def totals(self, menu: Menus) -> Outlook:
         """What the deals and the menu for the others buy together. Rent and saving are the menu's alone."""
         of_menu, levels = outlook(menu, menu.budget), [deal.participation for deal in self.deals.values()]
         if not levels:

@@ -1,12 +1,13 @@
 """Check a menu against the definitions alone. Nothing here is shared with the solvers."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Literal
 
 import numpy as np
 
 from entire.contracts.choice import STAYS_OUT, TOLERANCE, Envelope
 from entire.contracts.menu import Menu, bound_by_budget, offers_choice
+from entire.contracts.size_menus import SizeMenus, groups
 from entire.core.arrays import Array
 
 # Among very many types, neighbours tie within the tolerance, which moves the spend by less than this share.
@@ -25,6 +26,14 @@ class Violation:
     size: float
     cost: float | None = None
     prefers: int | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SizeViolation(Violation):
+    """Of a client with so many `examples`, on the menu of the size that it `reports`."""
+
+    examples: float
+    reports: float
 
 
 @dataclass(frozen=True)
@@ -85,6 +94,43 @@ def audit_offer(menu: Menu, items: Menu, min_participation: float) -> Audit:
         for index in low
     ]
     return Audit(feasible, not losing.size, None if lies is None else not lies, (*violations, *(lies or ())))
+
+
+def audit_sizes(menus: SizeMenus, min_participation: float) -> Audit:
+    """Each size's menu, the budget over all of them, and that no client does better on a smaller size's menu.
+
+    Nobody can reach a larger one's.
+    """
+    found: list[Violation] = [
+        SizeViolation(*astuple(violation), examples=size, reports=size)
+        for size, menu in zip(menus.examples.tolist(), menus.menus, strict=True)
+        for violation in audit_offer(menu, menu, min_participation).violations
+    ]
+    spend = sum(menu.market.clients * float(menu.market.shares @ menu.reward) for menu in groups(menus))
+    if spend > menus.budget * (1 + TOLERANCE):
+        found.append(Violation("budget_feasible", spend - menus.budget))
+    found += _lower_reports(menus)
+    checks = ("budget_feasible", "individually_rational", "incentive_compatible")
+    feasible, rational, compatible = (all(one.check != check for one in found) for check in checks)
+    return Audit(feasible, rational, compatible, tuple(found))
+
+
+def _lower_reports(menus: SizeMenus) -> list[Violation]:
+    """The worst for each size that could be reported."""
+    market, sizes, found = menus.market, menus.examples.tolist(), list[Violation]()
+    costs, value = np.array([menu.market.costs for menu in menus.menus]), market.sensitivity * menus.reward
+    honest = value * (1 + TOLERANCE) - costs * menus.participation**market.cost_exponent
+    for place, menu in enumerate(menus.menus[:-1], 1):
+        envelope = Envelope(menu.participation, menu.reward, market.sensitivity, market.cost_exponent)
+        items, utility = envelope.best(costs[place:])
+        gain = np.where(items == STAYS_OUT, 0, utility - honest[place:])
+        row, kind = np.unravel_index(gain.argmax(), gain.shape)
+        if gain[row, kind] > 0:
+            lie = float(gain[row, kind]), float(costs[place + row, kind]), int(items[row, kind])
+            found.append(
+                SizeViolation("incentive_compatible", *lie, examples=sizes[place + row], reports=sizes[place - 1])
+            )
+    return found
 
 
 def _lies(menu: Menu, items: Menu, envelope: Envelope, own: Array) -> list[Violation]:

@@ -18,8 +18,8 @@ class Market:
 
     A client with cost θ values the level q and the reward r at α·r − θ·qᵃ, where α is `sensitivity`
     and a is `cost_exponent`. `shares` are the types' probabilities, equal by default. `importance` is
-    how much a type's noise matters: its mean squared data size. Types are sorted by cost, equal costs
-    are merged, and types with share 0 are dropped.
+    how much a type's noise matters. A client of m times the mean size costs θ·m^`size_exponent`.
+    Types are sorted by cost, equal costs are merged, and types with share 0 are dropped.
 
     >>> Market(costs=[5, 1, 1, 2], clients=12).shares.tolist()
     [0.5, 0.25, 0.25]
@@ -34,6 +34,7 @@ class Market:
         importance: ArrayLike | None = None,
         sensitivity: float = 1.0,
         cost_exponent: float = 1.0,
+        size_exponent: float = 0.0,
     ) -> None:
         if not isinstance(clients, int | np.integer) or not 1 <= clients <= MAX_CLIENTS:
             raise InputError(f"market.clients is {clients!r}. Give a whole number from 1 to {MAX_CLIENTS:,}.")
@@ -42,6 +43,9 @@ class Market:
         self.cost_exponent = positive_number("market.cost_exponent", cost_exponent)
         if not 1 <= self.cost_exponent <= MAX_COST_EXPONENT:
             raise InputError(f"market.cost_exponent is {cost_exponent:g}. Give a number from 1 to {MAX_COST_EXPONENT}.")
+        if not isinstance(size_exponent, int | float | np.number) or not 0 <= size_exponent <= 1:
+            raise InputError(f"market.size_exponent is {size_exponent!r}. Give a number from 0 to 1.")
+        self.size_exponent = float(size_exponent)
 
         listed = positive_numbers("market.costs", costs)
         if len(listed) > MAX_TYPES:
@@ -85,13 +89,8 @@ def _one_per_type(name: str, values: ArrayLike | None, types: int, *, zero_allow
 
 def with_costs(market: Market, costs: Array) -> Market:
     """The market of exactly these clients, with the tastes of `market`."""
-    return Market(
-        costs,
-        len(costs),
-        importance=np.interp(costs, market.costs, market.importance),
-        sensitivity=market.sensitivity,
-        cost_exponent=market.cost_exponent,
-    )
+    importance = np.interp(costs, market.costs, market.importance)
+    return altered(market, costs=costs, clients=len(costs), shares=None, importance=importance)
 
 
 def altered(market: Market, **changes: Any) -> Market:
@@ -108,4 +107,5 @@ def market_of(config: Config) -> Market:
         importance=market.importance,
         sensitivity=market.sensitivity,
         cost_exponent=market.cost_exponent,
+        size_exponent=market.size_exponent,
     )

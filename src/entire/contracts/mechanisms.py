@@ -28,9 +28,8 @@ def optimal(market: Market, budget: float, *, min_participation: float = 0.0) ->
             f"contracts.min_participation = {min_participation:g} costs at least {needed:g}, "
             f"but the budget is {budget:g}. Lower the floor or raise the budget."
         )
-    virtual = virtual_costs(market)
-    ironed = iron(virtual / market.importance, market.shares * market.importance)
-    return _screened(market, levels_that_spend(market, budget, paid=virtual, rank=ironed, floor=min_participation))
+    price, rank = prices_of_effort(market), ironed_costs(market)
+    return _screened(market, levels_that_spend(price, rank, budget, market.cost_exponent, min_participation))
 
 
 def paper(market: Market, budget: float) -> Menu:
@@ -46,7 +45,8 @@ def paper(market: Market, budget: float) -> Menu:
 
 def complete(market: Market, budget: float) -> Menu:
     """The server knows every cost and pays exactly that."""
-    levels = levels_that_spend(market, budget, paid=market.costs, rank=market.costs / market.importance)
+    price = market.clients / market.sensitivity * market.shares * market.costs
+    levels = levels_that_spend(price, market.costs / market.importance, budget, market.cost_exponent)
     return Menu(levels, market.costs * levels**market.cost_exponent / market.sensitivity)
 
 
@@ -100,12 +100,17 @@ _BUILT_IN: list[Mechanism] = [optimal, paper, complete, uniform, stackelberg, po
 MECHANISMS = {mechanism.__name__: mechanism for mechanism in _BUILT_IN}
 
 
-_makers: weakref.WeakKeyDictionary[Menu, Mechanism] = weakref.WeakKeyDictionary()
+_makers: weakref.WeakKeyDictionary[Menu, functools.partial[Menu]] = weakref.WeakKeyDictionary()
 
 
 def maker_of(menu: Menu) -> Mechanism | None:
     """What designed a menu, with its options. A later period designs it again, for other money or shares."""
     return _makers.get(menu)
+
+
+def floor_of(menu: Menu) -> float:
+    """The `min_participation` with which it was designed."""
+    return float(_makers[menu].keywords.get("min_participation", 0))
 
 
 def design(market: Market, budget: float, mechanism: str | Mechanism = "optimal", **options: Any) -> Menu:
@@ -151,8 +156,14 @@ def virtual_costs(market: Market) -> Array:
     return virtual
 
 
-def iron(values: Array, weights: Array) -> Array:
-    """The nearest non-decreasing sequence."""
+def prices_of_effort(market: Market) -> Array:
+    """What the honest menu spends in all for each unit of a type's qᵃ."""
+    return market.clients / market.sensitivity * market.shares * virtual_costs(market)
+
+
+def ironed_costs(market: Market) -> Array:
+    """ψ: the non-decreasing sequence nearest to φ / w."""
+    values, weights = virtual_costs(market) / market.importance, market.shares * market.importance
     if (np.diff(values) >= 0).all():
         return values
     from scipy.optimize import isotonic_regression  # Slow to import, and seldom needed.
@@ -160,12 +171,10 @@ def iron(values: Array, weights: Array) -> Array:
     return np.asarray(isotonic_regression(values, weights=weights).x)
 
 
-def levels_that_spend(market: Market, budget: float, *, paid: Array, rank: Array, floor: float = 0) -> Array:
-    """q = clip(t·rank^(−1/(a+1)), floor, 1), with the t at which (N/α)·Σ p·paid·qᵃ is the budget."""
-    exponent = market.cost_exponent
-    price = market.clients / market.sensitivity * market.shares * paid
+def levels_that_spend(price: Array, rank: Array, budget: float, exponent: float, floor: float | Array = 0) -> Array:
+    """q = clip(t·rank^(−1/(a+1)), floor, 1), with the t at which Σ price·qᵃ is the budget."""
     if budget >= price.sum() * (1 - 1e-14):
-        return np.ones(len(price))
+        return np.ones(price.shape)
     shape = rank ** (-exponent / (exponent + 1))
     lowest = floor**exponent
 
@@ -173,7 +182,7 @@ def levels_that_spend(market: Market, budget: float, *, paid: Array, rank: Array
         return float(np.sum(price * np.clip(scale * shape, lowest, 1)))
 
     # Spend is linear in tᵃ between the points where a level meets the floor or 1.
-    kinks = np.unique(np.concatenate([[0], lowest / shape, 1 / shape]))
+    kinks = np.unique(np.concatenate([[0], lowest / shape, 1 / shape], axis=None))
     above = min(bisect.bisect_right(kinks, budget, key=spend, lo=1), len(kinks) - 1)
     ends = kinks[above - 1 : above + 1]
     scale = np.interp(budget, [spend(end) for end in ends], ends)
@@ -184,7 +193,7 @@ def cheapest_rewards(market: Market, participation: Array) -> Array:
     """α·r_k = α·r_{k+1} + θ_k·(q_kᵃ − q_{k+1}ᵃ): each type is just kept from taking the next item."""
     effort = participation**market.cost_exponent
     steps = market.costs * -np.diff(effort, append=0)
-    return np.cumsum(steps[::-1])[::-1] / market.sensitivity
+    return np.cumsum(steps[..., ::-1], axis=-1)[..., ::-1] / market.sensitivity
 
 
 def _best_levels(costs: Array, total: float, exponent: float) -> Array:

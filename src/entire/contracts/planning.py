@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -11,11 +11,12 @@ from entire.contracts.choice import STAYS_OUT, Envelope
 from entire.contracts.confirmation import SignedItems
 from entire.contracts.market import altered
 from entire.contracts.menu import Menu, offers_choice
+from entire.contracts.size_menus import Menus, groups, typical_menu
 from entire.core.arrays import Array
 from entire.core.errors import InputError
 
-Designer: TypeAlias = Callable[[float], Menu]
-_SIGN_UPS = 2000
+Designer: TypeAlias = Callable[[float], Menus]
+_SIGN_UPS, _MOST_DRAWN = 2000, 20_000_000
 _COARSE_TYPES = 200
 _QUANTILES = (0.05, 0.5, 0.95)
 
@@ -86,18 +87,20 @@ class Plan:
     recommended_rounds: int | None
 
 
-def outlook(menu: Menu, budget: float) -> Outlook:
-    market, variance = menu.market, menu.variance_factor
+def outlook(menus: Menus, budget: float) -> Outlook:
+    market, variance, each = menus.market, menus.variance_factor, groups(menus)
     saving = None
     if math.isfinite(variance):
         pooled_level = np.sum(market.shares * market.importance) / variance
-        saving = float(1 - menu.expected_spend / (market.full_budget * pooled_level**market.cost_exponent))
+        full = sum(menu.market.clients for menu in each) * each[-1].market.costs[-1] / market.sensitivity
+        saving = float(1 - menus.expected_spend / (full * pooled_level**market.cost_exponent))
+    rent = sum(menu.market.clients * np.sum(market.shares * menu.utility) for menu in each) / market.sensitivity
     return Outlook(
         budget=budget,
-        expected_spend=menu.expected_spend,
+        expected_spend=menus.expected_spend,
         variance_factor=variance if math.isfinite(variance) else None,
-        expected_cohort=float(market.clients * np.sum(market.shares * menu.participation)),
-        rent=max(0.0, float(market.clients * np.sum(market.shares * menu.utility) / market.sensitivity)),
+        expected_cohort=float(sum(menu.market.clients * np.sum(market.shares * menu.participation) for menu in each)),
+        rent=max(0.0, float(rent)),
         saving_over_pooled=saving,
     )
 
@@ -115,33 +118,49 @@ def least_budget(design: Designer, wanted: float, *, lowest: float, highest: flo
     return highest
 
 
-def sign_ups(menu: Menu, scale_for: Callable[[SignedItems], float], rng: np.random.Generator) -> SignUps:
+def sign_ups(menu: Menus, scale_for: Callable[[SignedItems], float], rng: np.random.Generator) -> SignUps:
     spend, likely = _drawn(menu, rng, None)
     scales = [scale_for(taken) if len(taken.counts) else 1.0 for taken in likely]
     promised = [float(taken.counts @ taken.reward) for taken in likely]
     return SignUps(promised, scales, float(np.mean(spend > menu.budget * (1 + 1e-9))))
 
 
-def likely_sign_ups(menu: Menu, rng: np.random.Generator, own: tuple[float, float] | None) -> list[SignedItems]:
+def likely_sign_ups(menu: Menus, rng: np.random.Generator, own: tuple[float, float] | None) -> list[SignedItems]:
     """Those that promise little, the median and much. With `own`, one client signs that level and reward."""
     return _drawn(menu, rng, own)[1]
 
 
-def _drawn(menu: Menu, rng: np.random.Generator, own: tuple[float, float] | None) -> tuple[Array, list[SignedItems]]:
+def _drawn(menus: Menus, rng: np.random.Generator, own: tuple[float, float] | None) -> tuple[Array, list[SignedItems]]:
     """Draw each client's type at random, many times."""
+    each = groups(menus)
+    picked = [_picked(menu) for menu in each]
+    draws = min(_SIGN_UPS, max(20, _MOST_DRAWN // sum(len(chances) for _, chances in picked)))
+    # The client that signs `own` is one of those whose menu comes nearest to it.
+    holder = -1 if own is None else np.argmin([np.abs(items - own).sum(axis=1).min() for items, _ in picked])
+    columns = [
+        rng.multinomial(menu.market.clients - (place == holder), chances, size=draws)
+        for place, (menu, (_, chances)) in enumerate(zip(each, picked, strict=True))
+    ]
+    counts = np.column_stack([*columns, np.full(draws, own is not None)])
+    distinct, which = np.unique(
+        np.vstack([*(items for items, _ in picked), own or (0, 0)]), axis=0, return_inverse=True
+    )
+    spend, likely = counts @ distinct[which.ravel(), 1], []
+    for drawn in counts[np.argsort(spend)[[round(quantile * (draws - 1)) for quantile in _QUANTILES]]]:
+        taken = np.bincount(which.ravel(), drawn).astype(int)
+        signed = (taken > 0) & (distinct[:, 0] > 0)
+        likely.append(SignedItems(distinct[signed, 0], distinct[signed, 1], taken[signed]))
+    return spend, likely
+
+
+def _picked(menu: Menu) -> tuple[Array, Array]:
+    """The distinct levels and rewards that clients take, staying out included, and the chance of each."""
     market = menu.market
     items = _picks(menu, market.costs) if offers_choice(menu) else np.arange(len(market.costs))
     by_type = np.column_stack([menu.participation[items], menu.reward[items]]) * (items != STAYS_OUT)[:, None]
-    distinct, which = np.unique(by_type if own is None else np.vstack([by_type, own]), axis=0, return_inverse=True)
-    chances = np.bincount(which.ravel()[: len(by_type)], market.shares, len(distinct))
-    draws = min(_SIGN_UPS, max(20, 20_000_000 // len(chances)))
-    counts = rng.multinomial(market.clients - (own is not None), chances / chances.sum(), size=draws)
-    counts[:, which.ravel()[-1]] += own is not None
-    spend, likely = counts @ distinct[:, 1], []
-    for drawn in counts[np.argsort(spend)[[round(quantile * (draws - 1)) for quantile in _QUANTILES]]]:
-        signed = (drawn > 0) & (distinct[:, 0] > 0)
-        likely.append(SignedItems(distinct[signed, 0], distinct[signed, 1], drawn[signed]))
-    return spend, likely
+    distinct, which = np.unique(by_type, axis=0, return_inverse=True)
+    chances = np.bincount(which.ravel(), market.shares)
+    return distinct, chances / chances.sum()
 
 
 def coarse(menu: Menu) -> Menu:
@@ -156,8 +175,20 @@ def coarse(menu: Menu) -> Menu:
     return Menu(levels, rewards, market=altered(market, **few), budget=menu.budget, mechanism=menu.mechanism)
 
 
-def cost_rise(menu: Menu, rise: float) -> CostRise:
-    """What clients do if their real costs are `rise` above those that the menu was designed for."""
+def cost_rise(menus: Menus, rise: float) -> CostRise:
+    """What clients do if their real costs are `rise` above those designed for. `moves` are a typical client's."""
+    if isinstance(menus, Menu):
+        return _cost_rise(menus, rise)
+    each, clients = [_cost_rise(menu, rise) for menu in groups(menus)], menus.clients[menus.clients > 0]
+    return replace(
+        _cost_rise(typical_menu(menus), rise),
+        switching=float(np.average([one.switching for one in each], weights=clients)),
+        staying_out=float(np.average([one.staying_out for one in each], weights=clients)),
+        expected_spend=sum(one.expected_spend for one in each),
+    )
+
+
+def _cost_rise(menu: Menu, rise: float) -> CostRise:
     market = menu.market
     picks = _picks(menu, market.costs * (1 + rise))
     out = picks == STAYS_OUT

@@ -29,9 +29,13 @@ class Bracket(NamedTuple):
         return both if both.low < both.high * (1 - _CLOSE) else self
 
 
-def bracket_of(level: float, items: Menu, market: Market, rounds: int) -> Bracket | None:
-    """From the types that pick the item with this level. None if the menu has no such item, or no type picks it."""
-    picks = Envelope(items.participation, items.reward, market.sensitivity, market.cost_exponent).choose(market.costs)
+def bracket_of(level: float, items: Menu, market: Market, rounds: int, cost_factor: float = 1) -> Bracket | None:
+    """From the types that pick the item with this level. None if the menu has no such item, or no type picks it.
+
+    The client's size raises its cost by `cost_factor`, and the bracket is what it would cost at the typical size.
+    """
+    envelope = Envelope(items.participation, items.reward, market.sensitivity, market.cost_exponent)
+    picks = envelope.choose(market.costs * cost_factor)
     types = np.flatnonzero(np.isclose(np.append(items.participation, 0)[picks], level, rtol=_CLOSE, atol=0))
     if not len(types):
         return None

@@ -17,10 +17,14 @@ _ROUNDED = 1e-3  # A level is often typed with four digits.
 
 def read_terms(path: Path, config: Config) -> dict[str, Deal]:
     table = read_table(path, config.contracts.menu_format.options("contracts.menu_format."), of_money=True)
+    return deals_in(table, client_column(table), config, is_menu=False)
+
+
+def client_column(table: Table) -> str:
     client = table.find((*CLIENT_HEADERS, "name", "site", "hospital"))
     if client is None:
-        raise InputError(f"{path} has no column named client; its columns are {table.columns}. Rename one.")
-    return deals_in(table, client, config, is_menu=False)
+        raise InputError(f"{table.path} has no column named client; its columns are {table.columns}. Rename one.")
+    return client
 
 
 def deals_in(table: Table, client: str, config: Config, *, is_menu: bool) -> dict[str, Deal]:

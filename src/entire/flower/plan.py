@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from entire.server.offer import Listing
 
 ENROL_ROUTE, LEAVE_ROUTE = "/entire/enrol", "/entire/leave"
+_SIZE_MARGIN = 0.75  # Where cost follows size: a partner may turn out so much smaller, against the typical one.
 _PURPOSE = "entire invitation 1"
 _Module = Annotated[str, Field(pattern=r"^[A-Za-z_]\w*(/[A-Za-z_]\w*)*\.py$", max_length=200)]
 
@@ -42,17 +43,28 @@ class Basis(Told):
 
 
 class Prices(Told):
-    """A menu, as one node sees it. Each `epsilon` and the `delta` cover the node's earlier periods too."""
+    """A menu, as one node sees it. Each `epsilon` and the `delta` cover the node's earlier periods too.
+
+    It is `by_size` if each size has another. Sizes are settled at sign-up, which may change an item's level. Its
+    price then stays above the one that its `least_reward` gives.
+    """
 
     basis: Basis
     participation: list[Share] = Field(min_length=1)
     reward: list[float]
     epsilon: list[float | None]
     delta: float | None = None
+    by_size: bool = False
+    least_reward: list[float] | None = None
 
     @model_validator(mode="after")
     def _has_whole_items(self) -> Self:
-        if not len(self.participation) == len(self.reward) == len(self.epsilon):
+        if (
+            not len(self.participation)
+            == len(self.reward)
+            == len(self.epsilon)
+            == len(self.least_reward or self.reward)
+        ):
             raise ValueError("an item lacks a figure")
         return self
 
@@ -73,6 +85,9 @@ class Prices(Told):
             reward=listing.items.reward.tolist(),
             epsilon=list(promised) or [None] * len(levels),
             delta=listing.delta if promised else None,
+            by_size=listing.examples is not None,
+            least_reward=(listing.least and [least * _SIZE_MARGIN**market.size_exponent for least in listing.least])
+            or None,
         )
 
 

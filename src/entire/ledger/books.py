@@ -183,7 +183,8 @@ class Books:
         _require(len(set(entry.clients)) == len(entry.picks) == len(entry.examples), "does not list each client once")
         _require(entry.clients and 0 <= min(entry.picks) <= max(entry.picks) < len(entry.terms), "names no terms")
         _require(all(0 < one.participation <= 1 and one.price >= 0 for one in entry.terms), "has impossible terms")
-        _require(len(entry.shown) in (0, len(entry.clients)), "does not give each client one menu")
+        lengths = {len(entry.shown), len(self.period.opened.sizes)}
+        _require(lengths <= {0, len(entry.clients)}, "does not give each client one menu")
         self.period.signed, number = entry, self.period.number
         for client, pick, examples in zip(entry.clients, entry.picks, entry.examples, strict=True):
             index = self.indexes.setdefault(client, len(self.members))

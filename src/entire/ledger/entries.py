@@ -8,12 +8,14 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, ClassVar, Literal, TypeAlias
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from entire.contracts.agreed import Agreements
 from entire.contracts.market import Market
 from entire.contracts.menu import Menu
 from entire.contracts.money import Terms
+from entire.contracts.size_menus import SizeMenus, Split
 
 Origin: TypeAlias = Literal["command", "python", "flower"]
 StopReason: TypeAlias = Literal["completed", "budget", "diverged", "converged", "stopped"]
@@ -90,10 +92,25 @@ class Items(Record):
         return cls(participation=menu.participation.tolist(), reward=menu.reward.tolist())
 
 
+class MenusBySize(Record):
+    """The `items` for each size in `examples`, which so many `clients` have."""
+
+    examples: list[float]
+    clients: list[int]
+    typical: float
+    items: list[Items]
+    split: Split | None
+
+    @classmethod
+    def of(cls, menus: SizeMenus) -> "MenusBySize":
+        sizes = {"examples": menus.examples.tolist(), "clients": menus.clients.tolist(), "typical": menus.typical}
+        return cls(**sizes, items=list(map(Items.of, menus.menus)), split=menus.split)
+
+
 class OfferedMenu(Record):
     """A menu by type, a menu file's rows if those were offered, and the ε that was shown for each level.
 
-    `agreements` has the terms of those who were offered no menu.
+    `agreements` has the terms of those who were offered no menu. With `by_size`, those menus were shown in its place.
     """
 
     market: dict[str, Any]
@@ -103,6 +120,7 @@ class OfferedMenu(Record):
     on_offer: Items | None = None
     epsilons: list[tuple[float, float]] = []
     agreements: Agreements | None = None
+    by_size: MenusBySize | None = None
 
     @property
     def menu(self) -> Menu:
@@ -113,6 +131,14 @@ class OfferedMenu(Record):
     def items(self) -> Menu:
         return Menu(self.on_offer.participation, self.on_offer.reward) if self.on_offer else self.menu
 
+    @property
+    def size_menus(self) -> SizeMenus | None:
+        if (kept := self.by_size) is None:
+            return None
+        levels, rewards = np.array([[one.participation, one.reward] for one in kept.items]).swapaxes(0, 1)
+        sizes = np.array(kept.examples), np.array(kept.clients), kept.typical
+        return SizeMenus(self.menu, *sizes, levels, rewards, kept.split)
+
 
 class PeriodOpened(Entry):
     """A period's money, rounds, settings and menus. Its budget is `added` plus what earlier periods left.
@@ -121,6 +147,7 @@ class PeriodOpened(Entry):
     `unchecked` says what the screen cannot see in this period. `requested` has the settings that the operator gave,
     from which the next period starts. The first of `menus` is for any client, and the others are re-priced.
     `secret_mark` names the secret, if this period made one. `format` is the one in which the period was opened.
+    If each size has a menu, `sizes` points to that of each client who then signed.
     """
 
     kind = "period opened"
@@ -139,6 +166,7 @@ class PeriodOpened(Entry):
     secret_mark: str | None = None
     menu_given: bool = False  # It came as an object, and not from the settings.
     format: int = 2
+    sizes: list[int] = []
 
 
 class Encoded(Entry):
@@ -161,6 +189,8 @@ class SignedUp(Entry):
     `scale` is confirmation's. `declined` has each such client's number of examples, where that is known.
     `commitments` has the digest of each client's examples, if spot checks or the screen use it. If the period has
     several menus, `shown` points to each client's. The ε in a client's terms covers its earlier periods too.
+
+    It takes no further field, since a private period's draws are keyed by all of them.
     """
 
     kind = "signed up"

@@ -46,12 +46,14 @@ def _picks(period: Period) -> Iterator[tuple[str, Bracket]]:
     if not offers_choice(menus[0].menu):
         return
     deals = menus[0].agreements.deals if menus[0].agreements else {}
-    picks = list(zip(signed.shown or [0] * len(signed.picks), signed.picks, strict=True))
-    brackets = {}
-    for place, pick in set(picks):
-        market = menus[place].menu.market
+    first = [0] * len(signed.picks)
+    picks = list(zip(signed.shown or first, period.opened.sizes or first, signed.picks, strict=True))
+    brackets, market, by_size = {}, menus[0].menu.market, [menu.size_menus for menu in menus]
+    for place, size, pick in set(picks):
+        sized = by_size[place]
+        items, factor = (sized.menus[size], sized.cost_factors[size]) if sized else (menus[place].items, 1)
         level = signed.terms[pick].participation / signed.scale ** (1 / market.cost_exponent)
-        brackets[place, pick] = bracket_of(level, menus[place].items, market, period.opened.rounds)
+        brackets[place, size, pick] = bracket_of(level, items, market, period.opened.rounds, factor)
     for client, choice in zip(signed.clients, picks, strict=True):
         name = signed.payees[client].name if client in signed.payees else client
         if (bracket := brackets[choice]) and client not in deals and name not in deals:
@@ -65,6 +67,7 @@ class PickedCosts:
     costs: Array
     sensitivity: float
     cost_exponent: float
+    size_exponent: float
     warnings: list[str]
 
 
@@ -76,6 +79,5 @@ def picked_costs(folder: Path) -> PickedCosts:
     market, warnings = books.period.opened.menus[0].menu.market, [_OWN_PICK]
     if signed and (unknown := len(signed.declined.keys() - brackets.keys())):
         warnings.append(f"{unknown:,} of the clients declined. They cost more than any item paid, and are left out.")
-    return PickedCosts(
-        np.array([one.high for one in brackets.values()]), market.sensitivity, market.cost_exponent, warnings
-    )
+    costs = np.array([one.high for one in brackets.values()])
+    return PickedCosts(costs, market.sensitivity, market.cost_exponent, market.size_exponent, warnings)

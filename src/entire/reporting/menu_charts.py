@@ -5,13 +5,17 @@ from collections.abc import Mapping
 import numpy as np
 
 from entire.contracts.menu import Menu
+from entire.contracts.size_menus import Menus, SizeMenus, typical_menu
 from entire.core.arrays import Array
 from entire.core.text import number, spread
 from entire.reporting.charts import Chart, Series
 
 
-def report_charts(menu: Menu) -> list[Chart]:
-    return [*menu_charts({"": menu}), utility_chart(menu)]
+def report_charts(menus: Menus) -> list[Chart]:
+    shown = {"": typical_menu(menus)}
+    if isinstance(menus, SizeMenus):
+        shown = {f"{menus.examples[at]:,.0f} examples": menus.menus[at] for at in spread(len(menus.examples), 5)}
+    return [*menu_charts(shown), utility_chart(typical_menu(menus))]
 
 
 def menu_charts(menus: Mapping[str, Menu], prefix: str = "menu") -> list[Chart]:

@@ -1,22 +1,24 @@
 """A menu and its audit, as tables and as JSON."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from decimal import Decimal
 from typing import Any
 
 import numpy as np
 
 from entire.contracts.agreed import Agreements
-from entire.contracts.audit import Audit, Violation
+from entire.contracts.audit import Audit, SizeViolation, Violation
 from entire.contracts.choice import TOLERANCE
 from entire.contracts.menu import Menu
 from entire.contracts.rounding import Quote
+from entire.contracts.size_menus import Menus, SizeMenus, typical_menu
 from entire.core.arrays import Array
 from entire.core.text import Sheet, counted, csv_bytes, number, percent, spread
 from entire.server.privacy.policy import Calibration
 
-_MOST_ROWS, _MOST_DEALS = 30, 200
+_MOST_ROWS, _MOST_DEALS, _MOST_SIZES = 30, 200, 12
+_UNITS = "Cost and reward are for the run, price for one round."
 _CHECKS = {
     "budget_feasible": "within the budget",
     "individually_rational": "nobody loses by signing",
@@ -37,19 +39,26 @@ def _columns(menu: Menu, rounds: int) -> dict[str, Array]:
     }
 
 
-def menu_document(
-    menu: Menu, agreements: Agreements, audit: Audit, rounds: int, calibration: Calibration
-) -> dict[str, Any]:
-    """`clients`, `budget` and `items` are the menu's. The spend and the variance factor include `agreed`."""
-    columns, epsilons, sigma = _columns(menu, rounds), calibration.epsilons, calibration.sigma
-    totals = agreements.totals(menu)
+def _items(menu: Menu, rounds: int) -> list[dict[str, Any]]:
+    columns = _columns(menu, rounds)
     rows = zip(*(values.tolist() for values in columns.values()), strict=True)
-    items = [dict(zip(columns, row, strict=True)) for row in rows]
+    return [dict(zip(columns, row, strict=True)) for row in rows]
+
+
+def menu_document(
+    menu: Menus, agreements: Agreements, audit: Audit, rounds: int, calibration: Calibration
+) -> dict[str, Any]:
+    """`clients`, `budget` and `items` are the menu's. The spend and the variance factor include `agreed`.
+
+    If each size has a menu, `by_size` has them, and `items` is a typical client's.
+    """
+    items, epsilons, sigma = _items(typical_menu(menu), rounds), calibration.epsilons, calibration.sigma
+    totals = agreements.totals(menu)
     for item in items if epsilons else ():
         level = item["participation"]
         item |= {"epsilon": epsilons.get(level, 0.0), "noise_multiplier": level * sigma or None}
     return {
-        "mechanism": menu.mechanism,
+        "mechanism": typical_menu(menu).mechanism,
         "clients": menu.market.clients,
         "budget": menu.budget,
         "rounds": rounds,
@@ -58,7 +67,56 @@ def menu_document(
         "expected_spend": totals.expected_spend,
         "variance_factor": totals.variance_factor,
         "audit": asdict(audit),
+        "by_size": _sizes_document(menu, rounds) if isinstance(menu, SizeMenus) else None,
     }
+
+
+def _sizes_document(menus: SizeMenus, rounds: int) -> dict[str, Any]:
+    sizes = zip(menus.examples.tolist(), menus.clients.tolist(), menus.menus, strict=True)
+    return {
+        "typical": menus.typical,
+        "saving": menus.saving,
+        "split": menus.split and asdict(menus.split),
+        "sizes": [{"examples": size, "clients": count, "items": _items(menu, rounds)} for size, count, menu in sizes],
+    }
+
+
+def _menu_sheets(menus: Menus, rounds: int, epsilons: Mapping[float, float]) -> list[Sheet]:
+    if isinstance(menus, Menu):
+        return [menu_sheet(menus, rounds, epsilons)]
+    size = counted(round(menus.typical), "example")
+    title = f"Menu: optimal, for a typical client of {size} and {counted(rounds, 'round')}"
+    typical = replace(menu_sheet(typical_menu(menus), rounds, {}), title=title, note=_UNITS)
+    return [typical, _sizes_sheet(menus, rounds)]
+
+
+def _sizes_sheet(menus: SizeMenus, rounds: int) -> Sheet:
+    def span(values: Array) -> str:
+        return " to ".join(dict.fromkeys(map(number, (values.min(), values.max()))))
+
+    places, rows = np.flatnonzero(menus.clients), []
+    for place in places[spread(len(places), _MOST_SIZES)]:
+        columns = _columns(menus.menus[place], rounds)
+        spans = [span(columns[name]) for name in ("participation", "price", "reward")]
+        mean = number(float(columns["share"] @ columns["reward"]))
+        rows.append([f"{menus.examples[place]:,.0f}", f"{menus.clients[place]:,}", *spans, mean])
+    note = (
+        f"Expected spend {number(menus.expected_spend)} of {number(menus.budget)}. "
+        f"Variance factor {number(menus.variance_factor)}."
+    )
+    if (saving := menus.saving or 0) > 5e-4:
+        note += f" That is {percent(saving)} less money than one menu for all would need."
+    if (split := menus.split) and split.pay > 1.0005:
+        note += (
+            f" By signing as two, a client of {split.examples:,.0f} examples would raise its pay by "
+            f"{percent(split.pay - 1)}, so give each partner one name."
+        )
+    else:
+        note += " Signing as two clients would raise nobody's pay."
+    if len(places) > len(rows):
+        note += f" Showing {len(rows)} of {len(places):,} sizes."
+    headers = ["examples", "clients", "level", "price", "reward", "mean reward"]
+    return Sheet(f"A menu for each size, for {counted(int(menus.clients.sum()), 'client')}", headers, rows, note)
 
 
 def menu_sheet(menu: Menu, rounds: int, epsilons: Mapping[float, float]) -> Sheet:
@@ -84,7 +142,7 @@ def menu_sheet(menu: Menu, rounds: int, epsilons: Mapping[float, float]) -> Shee
     ]
     note = (
         f"Expected spend {number(menu.expected_spend)} of {number(menu.budget)}. "
-        f"Variance factor {number(menu.variance_factor)}. Cost and reward are for the run, price for one round."
+        f"Variance factor {number(menu.variance_factor)}. {_UNITS}"
     )
     if not menu.participation.all():
         note += f" {percent(menu.market.shares[menu.participation == 0].sum())} stay out, which biases the model."
@@ -95,11 +153,11 @@ def menu_sheet(menu: Menu, rounds: int, epsilons: Mapping[float, float]) -> Shee
 
 
 def offer_sheets(
-    menu: Menu, agreements: Agreements | None, rounds: int, epsilons: Mapping[float, float]
+    menu: Menus, agreements: Agreements | None, rounds: int, epsilons: Mapping[float, float]
 ) -> list[Sheet]:
     """The terms agreed by name, if any, and the menu, if anyone is offered it."""
     if agreements is None or not agreements.deals:
-        return [menu_sheet(menu, rounds, epsilons)]
+        return _menu_sheets(menu, rounds, epsilons)
     lines = deal_lines(agreements, rounds, epsilons)
     rows = [[str(line.pop("client")), *map(number, line.values())] for line in lines[:_MOST_DEALS]]
     note = f"They take {number(agreements.reward)} of the budget. Reward is for the run, price for one round."
@@ -107,7 +165,7 @@ def offer_sheets(
         note += f" Showing {len(rows)} of {len(lines):,} clients."
     columns = ["client", "level", "rounds", "price", "reward", *(["ε"] if epsilons else [])]
     sheet = Sheet("Terms agreed by name", columns, rows, note, text_columns=1)
-    return [sheet] if agreements.cover_everyone else [sheet, menu_sheet(menu, rounds, epsilons)]
+    return [sheet] if agreements.cover_everyone else [sheet, *_menu_sheets(menu, rounds, epsilons)]
 
 
 def deal_lines(agreements: Agreements, rounds: int, epsilons: Mapping[float, float]) -> list[dict[str, Any]]:
@@ -138,6 +196,10 @@ def audit_lines(audit: Audit) -> list[str]:
 
 def _violation_line(violation: Violation) -> str:
     size, who = number(violation.size), f"A client with cost {number(violation.cost)}" if violation.cost else "A client"
+    if isinstance(violation, SizeViolation):
+        who += f" and {violation.examples:,.0f} examples"
+        if violation.reports != violation.examples:
+            return f"{who} gains {size} by reporting {violation.reports:,.0f}."
     if violation.check == "budget_feasible":
         return f"The expected spend is {size} over the budget."
     if violation.check == "min_participation":

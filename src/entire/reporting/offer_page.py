@@ -81,7 +81,15 @@ class OfferPage:
             else "Choose one item, or decline. You do best with the item whose earnings exceed what its rounds cost "
             "you by the most. You need not tell anyone your cost."
         )
-        return Part("Your terms", [choice], sheets=[Sheet("Your terms", columns, rows, note)])
+        lines = [choice]
+        if (examples := self.listing.examples) is not None:
+            whose = "your size" if self.client else "a partner of typical size"
+            lines.append(
+                f"This menu is made for {whose}, and a larger partner is invited more often. A size counts as the "
+                "smaller of what the partner reports and what the operator has vouched for."
+                + (f" Yours is taken to be {counted(examples, 'example')}." if self.client else "")
+            )
+        return Part("Your terms", lines, sheets=[Sheet("Your terms", columns, rows, note)])
 
     def _after_sign_up(self) -> list[str]:
         lines = ["Invitations are drawn by lot: in each round, your chance is your share of the rounds."]

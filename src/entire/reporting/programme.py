@@ -61,7 +61,9 @@ def _members_sheet(books: Books) -> Sheet:
 
 def _menu_sheets(period: Period) -> list[Sheet]:
     first, *repriced = period.opened.menus
-    sheets = offer_sheets(first.menu, first.agreements or Agreements(), period.opened.rounds, dict(first.epsilons))
+    sheets = offer_sheets(
+        first.size_menus or first.menu, first.agreements or Agreements(), period.opened.rounds, dict(first.epsilons)
+    )
     others = counted(len(repriced), "other")
     note = f"This is a newcomer's menu. Each earlier client had one of {others}, designed without its own pick."
     return [

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from entire.contracts.agreed import Agreements
-from entire.contracts.audit import audit_offer
+from entire.contracts.audit import audit_offer, audit_sizes
 from entire.core.files import write_whole
 from entire.core.text import counted, csv_bytes, money, percent, spread
 from entire.ledger.books import Books
@@ -22,6 +22,7 @@ from entire.reporting.programme import programme_parts
 from entire.reporting.quality import client_rows, quality_parts
 from entire.reporting.screening import screening_part
 from entire.reporting.settings import applying, settings_sheet
+from entire.server.offer import PRIVATE_SIZES
 
 
 def write_run_files(folder: Path, books: Books, *, redraw: bool = True) -> None:
@@ -38,11 +39,11 @@ def write_run_files(folder: Path, books: Books, *, redraw: bool = True) -> None:
         (folder / CLIENTS).unlink(missing_ok=True)  # An earlier period's.
 
     settings, offered, statement = books.period.opened.settings, books.period.opened.menus[0], result.statement
-    menu, epsilons = offered.menu, dict(offered.epsilons)
+    menu, by_size, epsilons = offered.menu, offered.size_menus, dict(offered.epsilons)
     floor, agreements = settings["contracts"]["min_participation"], offered.agreements or Agreements()
     budget = settings["contracts"]["budget"] if books.period.number > 1 else float(result.budget)
-    checked = agreements.audit(audit_offer(menu, offered.items, floor), menu.market, budget, floor)
-    score = main_score(books)
+    of_menu = audit_sizes(by_size, floor) if by_size else audit_offer(menu, offered.items, floor)
+    checked, score = agreements.audit(of_menu, menu.market, budget, floor), main_score(books)
     cards = [
         score_card(books),
         Card(
@@ -67,8 +68,9 @@ def write_run_files(folder: Path, books: Books, *, redraw: bool = True) -> None:
         *programme_parts(books, history, score),
         Part(
             "Menu" if books.period.number == 1 else f"Menu of period {books.period.number}",
-            charts=[] if agreements.cover_everyone else report_charts(menu),
-            sheets=offer_sheets(menu, agreements, settings["training"]["rounds"], epsilons),
+            [PRIVATE_SIZES] if settings.get("privacy") else [],
+            charts=[] if agreements.cover_everyone else report_charts(by_size or menu),
+            sheets=offer_sheets(by_size or menu, agreements, settings["training"]["rounds"], epsilons),
         ),
         Part("Training", charts=[*learning_charts(books), _delivery_chart(statement)]),
         *quality_parts(books, result),

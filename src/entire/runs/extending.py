@@ -93,8 +93,13 @@ def _with_fixed(books: Books, requested: Config, out: Path) -> Config:
     return changed(requested, {key: stored[key] for key in FIXED if stored.get(key) is not None} | parts)
 
 
-def open_period(job: Job, offer: Offer, settings: PeriodSettings, builder: JobBuilder, out: Path) -> list[str]:
-    """The caller holds the folder's lock. Nothing is written until sign-up has succeeded. Returns the warnings."""
+def open_period(
+    job: Job, offer: Offer, settings: PeriodSettings, builder: JobBuilder, out: Path
+) -> tuple[Offer, list[str]]:
+    """Returns the offer as it was put, and the warnings.
+
+    The caller holds the folder's lock. Nothing is written until sign-up has succeeded.
+    """
     with keeping_books(out) as keeper:
         books, state, learner, config = keeper.books, keeper.ledger.state, job.learner, job.config
         learner.load(state, out)
@@ -114,7 +119,7 @@ def open_period(job: Job, offer: Offer, settings: PeriodSettings, builder: JobBu
             if renewed or not (screen and screen.can_go_on_from(state)):
                 state.drop("screen/")
             carry_over(signing.config, books, state, learner)
-    return warnings
+    return signing.offer, warnings
 
 
 def next_period(books: Books, out: Path, config_file: Path | None, changes: Mapping[str, Any]) -> PeriodSettings:

@@ -99,5 +99,6 @@ def with_menu(config: Config, menu: Menu | None) -> Config:
         raise InputError(f"menu is a {type(menu).__name__}. Make one with entire.design.")
     if config.contracts.menu:
         raise InputError("contracts.menu names a file, and menu= is given too. Keep one of the two.")
-    market = {f"market.{key}": getattr(menu.market, key) for key in ("clients", "sensitivity", "cost_exponent")}
+    keys = ("clients", "sensitivity", "cost_exponent", "size_exponent")
+    market = {f"market.{key}": getattr(menu.market, key) for key in keys}
     return changed(config, market | {"contracts.budget": menu.budget, "contracts.mechanism": menu.mechanism})

@@ -93,7 +93,7 @@ class PeriodRunner:
         while again := builder.refitted(job, signing.signed.clients):
             job, signing = again, sign_period(again, offer, builder, out)
         told = start(job, signing, builder, out)
-        self.on_offer(offer)
+        self.on_offer(signing.offer)
         self.on_warnings(told)
         with locked(out):
             run_period(job, out, progress=self.progress, on_round=self.on_round)
@@ -131,7 +131,7 @@ class PeriodRunner:
         job = builder.build(settings.config, books)
         refuse_other_tensors(job, books, out)
         offer = builder.offer(job.config, books, progress=self.progress)
-        told = open_period(job, offer, settings, builder, out)
+        offer, told = open_period(job, offer, settings, builder, out)
         self.on_offer(offer)
         self.on_warnings(
             [*news, *migrations.split_warnings(books), *migrations.optimiser_warnings(books.period), *told]

@@ -1,5 +1,6 @@
 """A period's sign-up: check the job, ask the clients, and settle every setting. It writes nothing."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,6 +12,7 @@ import numpy as np
 from entire.config.resolved import ResolvedConfig
 from entire.config.schema import Config
 from entire.contracts.menu import Menu
+from entire.contracts.size_menus import SizeMenus
 from entire.core.text import listed
 from entire.core.weights import Weights
 from entire.evaluation.metrics import finite
@@ -24,19 +26,20 @@ from entire.server.fleet import Answer
 from entire.server.offer import Offer, refuse_terms_over_budget
 from entire.server.offer_advice import OfferCoverage, offer_warnings
 from entire.server.privacy.policy import privacy_policy
-from entire.server.signup import Registrar
+from entire.server.signup import Registrar, ask_clients
 
 _UNSCREENED = "screening.enabled is false, so any well-formed update is used."
 
 
 @dataclass(frozen=True)
 class Signing:
-    """A signed period: its two entries, its settings, and the weights that it starts from."""
+    """A signed period: its two entries, its settings, the weights that it starts from, and what it offered."""
 
     period: entries.PeriodOpened
     signed: entries.SignedUp
     config: ResolvedConfig
     weights: Weights
+    offer: Offer
 
 
 def sign_period(
@@ -49,8 +52,7 @@ def sign_period(
         recipes.check_growing(config)
     refuse_terms_over_budget(config, offer)
     blind_spots = learner.unchecked(config) if config.screening.enabled else [_UNSCREENED]
-    offer = offer.addressed_to(job.fleet.profiles())
-    answers = list(job.fleet.offer(offer))
+    offer, answers = ask_clients(job.fleet, offer)
     sign_up = registrar.sign_up(answers, offer)
 
     model = learner.facts()
@@ -65,6 +67,7 @@ def sign_period(
         *job.warnings,
         *limits,
         *_audit_warnings(offer),
+        *_size_warnings(config, offer, is_real=job.fleet.is_real),
         *privacy_policy(config).warnings,
         *(blind_spots if config.screening.enabled and expects_cheats else ()),
         *recipe_warnings,
@@ -78,7 +81,10 @@ def sign_period(
         capped=registrar.capped,
         rounds=config.training.rounds,
         settings=resolved.model_dump(mode="json"),
-        menus=[_offered_menu(offer), *map(_by_type, offer.repriced)],
+        menus=[
+            _offered_menu(offer),
+            *itertools.starmap(_by_type, itertools.zip_longest(offer.repriced, offer.by_size[1:])),
+        ],
         start_metrics=finite(learner.evaluate(weights)),
         noise=sign_up.noise,
         data_digest=job.data_digest,
@@ -88,16 +94,18 @@ def sign_period(
         requested=builder.to_inherit(),
         menu_given=builder.menu is not None,
         format=FORMAT_VERSION,
+        sizes=list(map(offer.size_place, sign_up.signed.clients)) if offer.by_size else [],
     )
-    return Signing(period, sign_up.signed, resolved, weights)
+    return Signing(period, sign_up.signed, resolved, weights, offer)
 
 
-def _by_type(menu: Menu) -> entries.OfferedMenu:
+def _by_type(menu: Menu, by_size: SizeMenus | None = None) -> entries.OfferedMenu:
     return entries.OfferedMenu(
         market={name: np.asarray(value).tolist() for name, value in vars(menu.market).items()},
         budget=menu.budget,
         mechanism=menu.mechanism,
         by_type=entries.Items.of(menu),
+        by_size=entries.MenusBySize.of(by_size) if by_size else None,
     )
 
 
@@ -107,7 +115,7 @@ def _offered_menu(offer: Offer) -> entries.OfferedMenu:
         "epsilons": list(offer.calibration.epsilons.items()),
         "agreements": offer.agreements if offer.agreements.deals else None,
     }
-    return entries.OfferedMenu(**dict(_by_type(offer.menu)) | besides)
+    return entries.OfferedMenu(**dict(_by_type(offer.menu, *offer.by_size[:1])) | besides)
 
 
 def _refusal_warnings(offer: Offer, answers: Sequence[Answer]) -> list[str]:
@@ -122,6 +130,16 @@ def _refusal_warnings(offer: Offer, answers: Sequence[Answer]) -> list[str]:
 def _audit_warnings(offer: Offer) -> list[str]:
     failed = sorted({violation.check.replace("_", " ") for violation in offer.audit.violations})
     return [f"The menu fails its audit ({', '.join(failed)}). Clients pick what suits them."] if failed else []
+
+
+def _size_warnings(config: Config, offer: Offer, *, is_real: bool) -> list[str]:
+    """Only for an operator who has done something to be paying by size."""
+    contracts = config.contracts
+    expects = (
+        config.market.size_exponent or "by_size" in contracts.model_fields_set or (is_real and offer.sizes.counted)
+    )
+    unread = "contracts.sizes is for real partners. A simulation vouches for the true sizes."
+    return [*(offer.size_notes if expects else ()), *([unread] if contracts.sizes and not is_real else [])]
 
 
 def _sign_up_warnings(config: Config, federation: recipes.Federation, asked: int, offer: Offer) -> list[str]:

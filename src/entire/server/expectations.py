@@ -1,18 +1,20 @@
 """What confirmation is likely to make of an offer, before anyone has signed."""
 
+import functools
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from entire.config.schema import Config
 from entire.contracts.confirmation import NO_ITEMS, Scales, SignedItems
-from entire.contracts.menu import Menu
 from entire.contracts.planning import likely_sign_ups
 from entire.core.arrays import Array
-from entire.server.offer import Offer
+from entire.server.offer import Listing, Offer
 from entire.server.signup import Registrar
 
 _TAIL = 0.05
+_FELT = 0.05  # A pick with a smaller share of the budget hardly moves confirmation, and sizes bring very many.
 
 
 @dataclass(frozen=True)
@@ -38,18 +40,24 @@ def likely_scales(config: Config, offer: Offer, own: tuple[float, float] | None 
     registrar, agreed = Registrar(config, offer.menu), agreed_items(offer)
     if offer.agreements.cover_everyone:
         return [registrar.scales(NO_ITEMS, agreed) if len(agreed.counts) else Scales()] * 3
-    drawn = likely_sign_ups(offer.menu, np.random.default_rng(config.seed), own)
+    drawn = likely_sign_ups(offer.menus, np.random.default_rng(config.seed), own)
     return [registrar.scales(one, agreed) if len(one.counts) + len(agreed.counts) else Scales() for one in drawn]
 
 
-def prospects(config: Config, offer: Offer, items: Menu, *, agreed: bool = False) -> list[Prospect]:
-    """For each distinct item of a menu, or of the deal that was `agreed` with one client, by falling level."""
-    exponent, found = offer.menu.market.cost_exponent, []
-    distinct = np.unique(np.column_stack([items.participation, items.reward])[items.participation > 0], axis=0)
-    for level, reward in distinct[::-1].tolist():
-        likely = likely_scales(config, offer, None if agreed else (level, reward))
-        scales = np.array([one.agreed if agreed else one.menu for one in likely])
-        found.append(_prospect(level, reward, scales, 1 if agreed else exponent, config.training.rounds))
+def prospects(offer: Offer, listings: Iterable[Listing]) -> dict[Listing, list[Prospect]]:
+    """For each distinct item of each listing, by falling level."""
+    config, found = offer.config, dict[Listing, list[Prospect]]()
+    likely = functools.cache(functools.partial(likely_scales, config, offer))
+    for listing in set(listings):
+        items, exponent = listing.items, 1 if listing.agreed else offer.menu.market.cost_exponent
+        distinct = np.unique(np.column_stack([items.participation, items.reward])[items.participation > 0], axis=0)
+        found[listing] = []
+        for level, reward in distinct[::-1].tolist():
+            is_felt = not listing.agreed and (not offer.by_size or reward > _FELT * offer.menu.budget)
+            scales = [
+                one.agreed if listing.agreed else one.menu for one in likely((level, reward) if is_felt else None)
+            ]
+            found[listing].append(_prospect(level, reward, np.array(scales), exponent, config.training.rounds))
     return found
 
 

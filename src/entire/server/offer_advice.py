@@ -13,6 +13,7 @@ from entire.contracts.market import altered
 from entire.contracts.mechanisms import optimal, pooled
 from entire.contracts.menu import Menu
 from entire.contracts.planning import coarse, outlook
+from entire.contracts.sizes import Sizes
 from entire.server.expectations import likely_scales
 from entire.server.offer import Offer
 
@@ -50,6 +51,8 @@ def _thin_budget(config: Config, offer: Offer, signed: OfferCoverage | None) -> 
     rounds, problem = config.training.rounds, " and ".join(faults)
     fitting = advised_rounds(config, offer)
     if fitting == rounds:
+        if offer.by_size and signed and signed.cohort >= 1:  # A large client was cheap, which is no fault.
+            return []
         advice = "That is because other clients signed than [market] describes. Correct it."
     elif fitting is None:
         advice = "Not even 1 round fits: raise contracts.budget."
@@ -99,7 +102,9 @@ def _shortened(offer: Offer, share: float) -> Offer:
 
 
 def _expected(config: Config, offer: Offer, of_sign_ups: Callable[[list[float]], float]) -> OfferCoverage:
-    likely, agreements = likely_scales(config, replace(offer, menu=coarse(offer.menu))), offer.agreements
+    """On one menu for all, since no number of rounds helps against the luck of a large client's type."""
+    likely = likely_scales(config, replace(offer, menu=coarse(offer.menu), sizes=Sizes()))
+    agreements = offer.agreements
     menu, agreed = of_sign_ups([one.menu for one in likely]), of_sign_ups([one.agreed for one in likely])
     cohort = agreed * sum(deal.participation for deal in agreements.deals.values())
     if not agreements.cover_everyone:

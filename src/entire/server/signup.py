@@ -1,5 +1,6 @@
 """From clients' answers to their final terms."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -12,7 +13,7 @@ from entire.contracts.menu import Menu, bound_by_budget
 from entire.contracts.money import Terms, budget_units, check_countable, exact_price
 from entire.core.errors import InputError
 from entire.ledger.entries import SignedUp
-from entire.server.fleet import Answer
+from entire.server.fleet import Answer, Fleet
 from entire.server.method import Method
 from entire.server.offer import Offer
 
@@ -41,6 +42,31 @@ class _Item(NamedTuple):
 
 def _distinct(items: list[_Item]) -> SignedItems:
     return SignedItems.of([item.level for item in items], [item.reward for item in items])
+
+
+def ask_clients(fleet: Fleet, offer: Offer) -> tuple[Offer, list[Answer]]:
+    """The offer as it was last put, and the answers to it.
+
+    A client tells its size only as it signs. If that is under what was vouched for, the menus are made again for the
+    sizes that count, and put to those who signed. So nobody signs a larger size's menu.
+    """
+    offer = offer.addressed_to(fleet.profiles())
+    answers = {answer.client: answer for answer in fleet.offer(offer)}
+    counted = [
+        replace(one, examples=min(one.examples, answer.examples))
+        if one.examples and (answer := answers.get(one.client)) and answer.examples
+        else one
+        for one in offer.profiles
+    ]
+    if offer.heeds_sizes and counted != list(offer.profiles):
+        first, offer = offer, offer.for_sizes(counted)
+        if first.by_size or offer.by_size:
+            signers = {one.client: one for one in counted if answers[one.client].participation}
+            for answer in fleet.offer(replace(offer, profiles=list(signers.values()))) if signers else ():
+                if profile := signers.get(answer.client):
+                    has_shrunk = (answer.examples or math.inf) < (profile.examples or 0)
+                    answers[answer.client] = Answer(answer.client) if has_shrunk else answer
+    return offer, list(answers.values())
 
 
 class Registrar:
@@ -132,15 +158,19 @@ class Registrar:
 
 
 def believed_sizes(
-    claims: Mapping[str, int], vouched_most: int | None = None, vouched: Mapping[str, int] | None = None
+    claims: Mapping[str, int],
+    vouched_most: int | None = None,
+    vouched: Mapping[str, int] | None = None,
+    typical: int | None = None,
 ) -> dict[str, int]:
     """What each claim counts for. It is believed up to the operator's word: its own in `vouched`, or `vouched_most`.
 
-    Otherwise nobody counts for more than three times all the others together, and a large claim that dwarfs all
-    smaller ones counts like the largest that is believed, so that liars cannot cover for each other.
+    Otherwise nobody counts for more than the `typical` size, if one is known, or than three times all the others
+    together. And a large claim that dwarfs all smaller ones counts like the largest that is believed, so that liars
+    cannot cover for each other.
     """
     words = {client: word for client in claims if (word := (vouched or {}).get(client, vouched_most))}
-    sizes = {client: min(claim, words.get(client, claim)) for client, claim in claims.items()}
+    sizes = {client: min(claim, words.get(client, typical or claim)) for client, claim in claims.items()}
     most = _largest_believed(sorted(sizes.values()))
     sizes = {client: size if client in words else min(size, most) for client, size in sizes.items()}
     total = sum(sizes.values())

@@ -7,7 +7,9 @@ from typing import TypeVar
 import numpy as np
 
 from entire.config.schema import Config
+from entire.contracts.configured import agreements_of
 from entire.contracts.market import market_of
+from entire.contracts.sizes import Sizes
 from entire.core.arrays import Array
 from entire.core.errors import InputError, suggestion
 from entire.core.randomness import Randomness
@@ -40,7 +42,7 @@ def earlier_rosters(books: Books | None, config: Config) -> list[Roster]:
 
 
 def true_costs(config: Config, datasets: Mapping[str, Rows], earlier: Sequence[Roster] = ()) -> Array:
-    """For the whole period."""
+    """For the whole period. A type's cost is that of a client of the typical size."""
     if (given := config.population.costs) is not None:
         return per_client("population.costs", given, list(datasets), earlier) * config.cost_unit
     if config.population.types == "by-label":
@@ -48,7 +50,16 @@ def true_costs(config: Config, datasets: Mapping[str, Rows], earlier: Sequence[R
         types = _balanced(config, len(datasets), generator(config, "types"))[ranks].tolist()
     else:
         types = _carried([*earlier, Roster(config, list(map(str, datasets)))], _types, _market_as_drawn)
-    return np.asarray(market_of(config).costs[types])
+    return np.asarray(market_of(config).costs[types] * _cost_factors(config, datasets))
+
+
+def _cost_factors(config: Config, datasets: Mapping[str, Rows]) -> Array | float:
+    if not config.market.size_exponent or config.privacy:
+        return 1
+    apart = {*config.population.absent, *agreements_of(config, config.clients_asked).deals}
+    sizes = Sizes.of({name: len(own) for name, own in datasets.items() if name not in apart})
+    counted = np.array([sizes.counted.get(name, len(own)) for name, own in datasets.items()])
+    return np.asarray((counted / sizes.typical) ** config.market.size_exponent) if sizes.counted else 1
 
 
 def cheats_of(config: Config, names: Sequence[str], earlier: Sequence[Roster]) -> dict[int, str]:

@@ -32,7 +32,7 @@ def run_cell(cell: Cell) -> Outcome:
 
 def _menu_outcome(offer: Offer) -> Outcome:
     menu = offer.menu
-    bought = offer.agreements.totals(menu)
+    bought = offer.agreements.totals(offer.menus)
     return {
         "values": {
             "budget": menu.budget + (0 if offer.agreements.cover_everyone else offer.agreements.reward),

@@ -33,6 +33,8 @@ def contract_for(prices: Prices, settings: Mapping[str, Any]) -> Contract | None
         cost_exponent=basis.cost_exponent,
         epsilon=prices.epsilon[item],
         delta=prices.delta,
+        by_size=prices.by_size,
+        least_price=min(reward, prices.least_reward[item]) / (level * basis.rounds) if prices.least_reward else None,
     )
 
 
@@ -70,11 +72,19 @@ def _worse(offered: Contract, approval: Approval) -> list[str]:
         return found
     if approved is None:
         return [*found, "there is now a contract that covers your cost"]
-    if offered.price < approved.price * _ROUNDING:
+    least, may_be_resized = approved.price, approved.least_price is not None and (approved.by_size or offered.by_size)
+    if may_be_resized and approved.least_price:
+        least = _price_at(offered.level, approved, approved.least_price)
+    if offered.price < least * _ROUNDING:
         found.append(f"a round pays {offered.price:,.6g}, down from {approved.price:,.6g}")
-    if offered.reward < approved.reward * _ROUNDING:
+    if offered.reward < approved.reward * _ROUNDING and not may_be_resized:
         found.append(f"the period's reward is {offered.reward:,.6g}, down from {approved.reward:,.6g}")
     return found
+
+
+def _price_at(level: float, contract: Contract, price: float) -> float:
+    """Where cost grows faster than the level, a lower level has a lower price."""
+    return float(price * min(1, level / contract.level) ** (contract.cost_exponent - 1))
 
 
 def check_table(approval: Approval, table: TableTask | None) -> None:
@@ -108,7 +118,7 @@ def check_terms(signed: Contract, terms: messages.Confirmed | None) -> None:
     """Confirmation may lower the level. It lowers the price only if cost grows faster than the level."""
     if terms is None:
         raise InputError("The server's invitation has no terms.")
-    least = signed.price * min(1, terms.participation / signed.level) ** (signed.cost_exponent - 1)
+    least = _price_at(terms.participation, signed, signed.price)
     pairs = ((terms.epsilon, signed.epsilon), (terms.delta, signed.delta))
     keeps_privacy = all(most is None or (now is not None and now * _ROUNDING <= most) for now, most in pairs)
     is_as_signed = terms.basis.currency == signed.currency and terms.participation * _ROUNDING <= signed.level

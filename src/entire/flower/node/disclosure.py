@@ -119,10 +119,16 @@ class Disclosure:
                 f"Expected earnings: {number(contract.reward)}{currency}, against a cost of {number(cost * rounds)}. "
                 "They are lower if the budget needs fewer invitations, or if you miss some."
             )
+            if contract.least_price:
+                sized = "This menu is made for your size" if contract.by_size else "Each size may get a menu of its own"
+                yield (
+                    f"{sized}, and sizes are settled at sign-up. You approve that this may change your share of the "
+                    f"rounds, while a round pays at least {number(contract.least_price)}{currency}."
+                )
             if contract.epsilon is not None:
                 yield f"Privacy over all your periods: ε = {contract.epsilon:.4g}, δ = {contract.delta:g}."
         rule = f", unless a round still pays {number(floor)}" if floor is not None else ""
-        yield f"Another plan waits for your approval. So does a lower price or reward{rule}."
+        yield f"Another plan waits for your approval. So does any other cut in price or reward{rule}."
 
 
 def disclose(proposal: Proposal, settings: Mapping[str, Any], min_price: float | None) -> Disclosure:

@@ -32,7 +32,7 @@ Record = TypeVar("Record", bound=BaseModel)
 
 
 class Contract(BaseModel):
-    """One item of a menu, with its `price` for a round."""
+    """One item of a menu, with its `price` for a round. Menus by size may lower that to `least_price`."""
 
     level: float
     reward: float
@@ -42,6 +42,8 @@ class Contract(BaseModel):
     cost_exponent: float
     epsilon: float | None
     delta: float | None
+    by_size: bool = False
+    least_price: float | None = None
 
 
 class Approval(BaseModel):

@@ -11,7 +11,7 @@ from entire.config.data import TableFormat
 from entire.config.resolved import LocalTraining, TableTask
 from entire.core.errors import InputError
 from entire.core.files import write_whole
-from entire.core.text import money
+from entire.core.text import money, visible
 from entire.evaluation.assessment import Assessment
 from entire.evaluation.client_scores import client_scores
 from entire.evaluation.metrics import Units
@@ -101,7 +101,8 @@ class Partner:
         else:
             signed = Signature(approval=self._approval, contract=contract, encoding=encoding)
             self._home.note(signed=signed, encodings=tried, pending=None, scores=None, stage="online")
-            self._tell("Signed the menu.")
+            pay = f"{contract.price:,.6g} {contract.currency or ''}".rstrip()
+            self._tell(f"Signed the menu: {visible(pay[:60])} a round, in up to {contract.level:.1%} of the rounds.")
         return messages.pack(choice if menu.spot_checks else choice.model_copy(update={"commitment": None}))
 
     def _refusal(self, menu: messages.MenuMessage) -> RecordDict | None:

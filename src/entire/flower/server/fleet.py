@@ -21,7 +21,7 @@ from entire.evaluation.assessment import Assessment, Request
 from entire.flower import messages
 from entire.flower.server.inbox import UNREADABLE, Allowance
 from entire.flower.server.invitations import Invited
-from entire.flower.server.signup import NodeSignUp, admitted_nodes
+from entire.flower.server.signup import NodeSignUp, admitted_nodes, profiles_of
 from entire.flower.server.transport import Node, Outgoing, Pace, Transport
 from entire.ledger.paymaster import Failure
 from entire.ledger.receipts import ReceiptSigner
@@ -70,11 +70,9 @@ class FlowerFleet:
         yield
 
     def profiles(self) -> list[Profile]:
-        """A node tells its size only if it signs. The operator may have vouched for one in its invitation."""
         self._asked = admitted_nodes(self._transport, self._config, self._invited)
-        vouched = self._invited.vouched() if self._invited else {}
         self._greeted |= self._asked.keys()
-        return [Profile(client, node.name, vouched.get(node.name)) for client, node in self._asked.items()]
+        return profiles_of(self._asked, self._config, self._invited)
 
     def offer(self, offer: Offer) -> Iterator[Answer]:
         work = messages.Work(

@@ -19,6 +19,7 @@ from entire.ledger.keys import fingerprint, signing_key
 from entire.ledger.roster import Partner, Roster, digest
 from entire.reporting.menus import audit_lines
 from entire.server.offer import Offer, make_offer, refuse_terms_over_budget
+from entire.server.vouching import expected_profiles
 
 _LONGEST_NAME = 100
 
@@ -29,9 +30,6 @@ class Invited:
 
     roster: Roster
     plan: Plan
-
-    def vouched(self) -> dict[str, int]:
-        return {one.name: one.examples for one in self.roster.partners() if one.examples}
 
     def leavers(self) -> set[str]:
         """The ids of those who have run `entire leave`."""
@@ -89,7 +87,8 @@ def invite(
         raise InputError(f"{earlier.name!r} has been invited, which differs from {name!r} in letter case alone.")
     books = checked_books(out) if has_run(out) else None
     config, offer = _coming_offer(config, books, out)
-    listing = offer.listing_for(fingerprint(earlier.public_key) if earlier and earlier.public_key else "", name)
+    offer = offer.for_sizes(expected_profiles(config, roster, {name: examples} if examples else {}))
+    listing = offer.listing_for(fingerprint(earlier.public_key) if earlier and earlier.public_key else name, name)
     if listing.refusal:
         raise InputError(f"{name!r} can be offered nothing: {listing.refusal}.")
     prepare_folder(config, out)

@@ -1,7 +1,8 @@
 """Sign-up on Flower: who is admitted, what each node is shown, and whose answer counts."""
 
 import logging
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -18,9 +19,10 @@ from entire.flower.server.transport import Node, Outgoing, Transport
 from entire.ledger.entries import Payee
 from entire.ledger.paymaster import Failure
 from entire.server.fleet import Answer
-from entire.server.offer import Listing, Offer
+from entire.server.offer import Listing, Offer, Profile
 from entire.server.privacy.policy import privacy_policy
 from entire.server.signup import believed_sizes
+from entire.server.vouching import vouched_sizes
 
 _log = logging.getLogger("flwr.entire")
 _INABILITIES = {
@@ -61,6 +63,17 @@ def admitted_nodes(transport: Transport, config: Config, invited: Invited | None
     return admitted(nodes)
 
 
+def profiles_of(nodes: Mapping[str, Node], config: Config, invited: Invited | None) -> list[Profile]:
+    """A node tells its size only if it signs. The operator may have vouched for one, by its name or fingerprint."""
+    vouched = vouched_sizes(config, invited.roster if invited else None)
+    return [Profile(client, node.name, vouched.get(node.name) or vouched.get(client)) for client, node in nodes.items()]
+
+
+def typical_size(config: Config, vouched: Collection[int]) -> int | None:
+    """The most that a node counts for if others are vouched for and it is not."""
+    return math.ceil(sum(vouched) / len(vouched)) if vouched and config.contracts.by_size else None
+
+
 def menu_message(
     config: Config, listing: Listing, work: messages.Work | None, table: TableTask | None, invited: Invited | None
 ) -> RecordDict:
@@ -89,15 +102,17 @@ class NodeSignUp:
 
     def answers(self, offer: Offer, nodes: Mapping[str, Node]) -> Iterator[Answer]:
         """With the sizes that are believed, which are the only ones that the ledger and the rounds ever see."""
-        answers, most = list(self._claimed(offer, nodes)), self.config.federation.max_examples
+        asked = {profile.client: nodes[profile.client] for profile in offer.profiles}
+        answers, most = list(self._claimed(offer, asked)), self.config.federation.max_examples
         claims = {answer.client: answer.examples for answer in answers if answer.examples}
         vouched = {profile.client: profile.examples for profile in offer.profiles if profile.examples}
-        sizes = believed_sizes(claims, most, vouched)
+        sizes = believed_sizes(claims, most, vouched, typical_size(self.config, vouched.values()))
         for client, claim in claims.items():
-            if sizes[client] < claim and not most and client not in vouched:
+            if sizes[client] < claim and (client in vouched or not most):
                 _log.warning(
-                    "Node %r claims %d examples, which dwarfs the others, and counts for %d. If you know the claim "
-                    "to be true, vouch for it with federation.max_examples = %d.",
+                    "Node %r claims %d examples, and counts for %d. If you know the claim to be true, vouch for it: "
+                    "with `entire invite --examples`, in contracts.sizes, or for its weight alone with "
+                    "federation.max_examples = %d.",
                     *(nodes[client].name or client, claim, sizes[client], claim),
                 )
         answers += [Answer(client) for client in (self.invited.refusers() - nodes.keys() if self.invited else ())]

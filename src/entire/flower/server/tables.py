@@ -17,13 +17,14 @@ from entire.data.tabular.summary import TableSummary, read_summary
 from entire.flower import messages
 from entire.flower.server.inbox import Allowance
 from entire.flower.server.invitations import Invited
-from entire.flower.server.signup import admitted_nodes, menu_message
+from entire.flower.server.signup import admitted_nodes, menu_message, profiles_of, typical_size
 from entire.flower.server.transport import Outgoing, Transport
 from entire.ledger.paymaster import Failure
 from entire.runs.builders.columns import columns_sheet
 from entire.server.offer import Offer
 from entire.server.privacy.policy import privacy_policy
 from entire.server.signup import NOBODY_SIGNED, believed_sizes
+from entire.server.vouching import vouched_sizes
 from entire.tables.options import header_key
 
 _WAITS = messages.Choice(unable="approval").model_dump_json()
@@ -44,6 +45,7 @@ def survey(grid: Grid, config: Config, offer: Offer, invited: Invited | None) ->
     nodes, described, declined = admitted_nodes(transport, config, invited), {}, set()
     uses = Counter(node.name for node in nodes.values())
     names = {client: node.name if node.name and uses[node.name] == 1 else client for client, node in nodes.items()}
+    offer = offer.for_sizes(profiles_of(nodes, config, invited))
     shown = {client: offer.listing_for(client, node.name) for client, node in nodes.items()}
     asked = {client: node for client, node in nodes.items() if not shown[client].refusal}
     outgoing = (
@@ -78,7 +80,9 @@ def survey(grid: Grid, config: Config, offer: Offer, invited: Invited | None) ->
 def heard(described: Mapping[str, Described], config: Config, vouched: Mapping[str, int]) -> dict[str, TableSummary]:
     """By name, the summaries that have a say in the encoding, each with the weight that it has in the model."""
     summaries = _like_most(dict(described.values())) if described else {}
-    sizes = believed_sizes({name: one.rows for name, one in summaries.items()}, config.federation.max_examples, vouched)
+    claims = {name: one.rows for name, one in summaries.items()}
+    typical = typical_size(config, [min(claim, vouched[name]) for name, claim in claims.items() if name in vouched])
+    sizes = believed_sizes(claims, config.federation.max_examples, vouched, typical)
     return {name: summary.capped(sizes[name]) for name, summary in summaries.items()}
 
 
@@ -117,7 +121,9 @@ def agree_on_table(
     described: Mapping[str, Described], config: Config, known: dict[str, Any] | None, invited: Invited | None
 ) -> Agreement:
     agreement = agree(
-        heard(described, config, invited.vouched() if invited else {}), config.data, given_encoding(config, known)
+        heard(described, config, vouched_sizes(config, invited.roster if invited else None)),
+        config.data,
+        given_encoding(config, known),
     )
     sheet = columns_sheet(agreement.columns)
     for cells in ([sheet.title], *sheet.rows, [sheet.note]):

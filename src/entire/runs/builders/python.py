@@ -72,7 +72,7 @@ def train(
     With `resume`, a run already in `out` goes on. With `period=2` and so on, that period is added to it, or
     resumed: `top_up` is its new money, and `menu` is designed again for that plus what was left.
 
-    Further keywords are the keys of `[training]`, and `reprice`, `round_every`, `min_count`,
+    Further keywords are the keys of `[training]`, and `by_size`, `reprice`, `round_every`, `min_count`,
     `seed`, `start`, `class_weights`, `budget_rule`, `overrun_risk`, `currency`, `currency_decimals`, `terms`,
     `availability`, `outage_rounds`, `cheats`, `faked_share`, and `privacy` and `screening` (dicts with the keys of
     those sections).
