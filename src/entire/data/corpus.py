@@ -12,6 +12,7 @@ from entire.config.schema import MAX_SIMULATED_CLIENTS, TRAITS, Config
 from entire.config.section import Applies
 from entire.core.arrays import Array
 from entire.core.errors import InputError
+from entire.core.groups import count_groups
 from entire.core.randomness import Randomness
 from entire.data.files import held_out_files, passed_over, training_files
 from entire.data.images import CLASSES, SOURCES, images_folder, read_images
@@ -56,7 +57,18 @@ def load_corpus(
         held = set_aside(config, corpus, data.validation_share, "validation")
         test_owners = corpus.owners[held] if corpus.owners is not None and held.any() else None
         corpus = replace(without(corpus, held), test=corpus.train.where(held), test_owners=test_owners)
+    corpus = warned_of_few_positives(config, corpus, corpus.test, "test")
     return _with_reference(config, corpus) if data.reference else corpus
+
+
+def warned_of_few_positives(config: Config, corpus: Corpus, held: Rows | None, kind: str) -> Corpus:
+    """A split by content cannot see to it that a rare class is on both sides."""
+    if held is None or config.privacy or len(shares := corpus.shares or ()) != 2:
+        return corpus
+    if count_groups(held.own_groups, labels_of(held) == np.argmin(shares)) >= (least := config.data.min_count):
+        return corpus
+    warning = f"Fewer than {least} {kind} {config.data.counted} have the rare class, so figures on them say little."
+    return replace(corpus, warnings=[*corpus.warnings, f"{warning} Raise data.{kind}_share."])
 
 
 def set_aside(config: Config, corpus: Corpus, share: float, purpose: str) -> Array:

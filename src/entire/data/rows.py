@@ -74,6 +74,12 @@ class Corpus:
     warnings: list[str] = field(default_factory=list)
 
     @property
+    def shares(self) -> list[float] | None:
+        """Of a table's classes, if one is rare."""
+        shares: list[float] | None = self.preprocessing.get("label", {}).get("shares")
+        return shares
+
+    @property
     def task(self) -> str:
         is_timed = "time" in self.preprocessing.get("label", {})
         return "survival" if is_timed else "classification" if self.classes else "regression"

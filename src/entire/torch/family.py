@@ -38,7 +38,7 @@ class Networks(Family):
         tensors = ExampleMaker(held.encoding)
         spec = ModelSpec(tuple(tensors(corpus.train).inputs.shape[1:]), corpus.classes or 1)
         return SimulatedNetwork(
-            model=model_named(config.model.name, spec, config.seed, config.folder),
+            model=model_named(config.model.name, spec, config.seed, config.folder, corpus.shares),
             datasets={name: tensors(rows) for name, rows in held.clients.items()},
             test=tensors(held.test),
             loss=LOSSES[corpus.task],

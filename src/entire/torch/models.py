@@ -1,6 +1,7 @@
 """The model that a configuration names: a built-in one, or the user's own."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -62,7 +63,10 @@ def cnn(spec: ModelSpec) -> nn.Module:
 MODELS = {"linear": linear, "mlp": mlp, "cnn": cnn}
 
 
-def model_named(name: str, spec: ModelSpec, seed: int, folder: Path | None) -> nn.Module:
+def model_named(
+    name: str, spec: ModelSpec, seed: int, folder: Path | None, shares: Sequence[float] | None = None
+) -> nn.Module:
+    """A built-in one starts at the classes' `shares`. From even odds, a rare class would take dozens of rounds."""
     if ":" not in name and name not in MODELS:
         raise InputError(
             f"model.name = {name!r} is unknown. {suggestion(name, [*BUILT_IN_MODELS, 'my_module:make_model'])}"
@@ -78,4 +82,7 @@ def model_named(name: str, spec: ModelSpec, seed: int, folder: Path | None) -> n
                 f"model.name = {name!r} failed with {error!r}. It is called with one object, which has "
                 ".input_shape and .outputs, and must return a torch.nn.Module."
             ) from error
+    if shares and name in MODELS:
+        *_, bias = model.parameters()
+        bias.data = (logits := torch.tensor(shares).log()) - logits.mean()
     return model

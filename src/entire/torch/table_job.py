@@ -25,4 +25,5 @@ class TableJob(ClientTable):
     def model(self, folder: Path | None = None) -> nn.Module:
         encoding = self.encoding
         encoding.check_size(1)
-        return model_named(self.task.model, ModelSpec((encoding.width,), encoding.outputs), self.task.seed, folder)
+        spec = ModelSpec((encoding.width,), encoding.outputs)
+        return model_named(self.task.model, spec, self.task.seed, folder, encoding.label.shares)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
@@ -21,6 +21,7 @@ MAX_INPUTS, MAX_INPUT_VALUES = 10_000, 250_000_000  # Of a row, and of all rows 
 MAX_FEATURE_CELLS = 125_000_000
 LARGEST_INPUT = 1e18  # Its square still fits single precision.
 _FAR_DEVIATIONS = 100
+_LONG_TAIL_RANGES = 1000
 
 
 class Encoding(BaseModel):
@@ -28,7 +29,8 @@ class Encoding(BaseModel):
 
     A number outside `range` counts as its end, and one further outside than the range is wide as a gap. `missing`
     holds the codes for a gap. With a `threshold`, a label above it is the class 1, and any other 0. A label
-    with a `time` column is an event. A feature with a `part` is that part of a date.
+    with a `time` column is an event. A feature with a `part` is that part of a date. A label with a
+    `long_tail` may lie far further outside its range. One with a rare class has all classes' `shares`.
     """
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
@@ -40,6 +42,8 @@ class Encoding(BaseModel):
     deviation: float | None = Field(default=None, gt=0)
     range: list[float] | None = Field(default=None, min_length=2, max_length=2)
     missing: list[float | str] | None = None
+    shares: list[Annotated[float, Field(gt=1e-30, le=1)]] | None = None
+    long_tail: bool | None = None
     threshold: float | None = None
     time: str | None = None
 
@@ -49,6 +53,8 @@ class Encoding(BaseModel):
             raise ValueError("a category is listed twice")
         if self.range and self.range[0] > self.range[1]:
             raise ValueError("a range runs from its lower end to its upper")
+        if self.shares and len(self.shares) != len(self.categories or ()):
+            raise ValueError("there must be one share for each class")
         if self.part:
             cycle = None if self.part == "trend" else CYCLES[self.part]
             if self.categories not in (None, cycle):
@@ -78,7 +84,8 @@ class Encoding(BaseModel):
             return np.zeros(len(numbers), bool)
         if self.range:
             low, high = self.range
-            return np.asarray((numbers < low - (high - low)) | (numbers > high + (high - low)))
+            margin = (high - low) * (_LONG_TAIL_RANGES if self.long_tail else 1)
+            return np.asarray((numbers < low - margin) | (numbers > high + margin))
         is_scaled = bool(self.mean) or self.deviation not in (None, 1)
         furthest = _FAR_DEVIATIONS * (self.deviation or 1) if is_scaled else LARGEST_INPUT
         return np.asarray(np.abs(numbers - (self.mean or 0)) > furthest)

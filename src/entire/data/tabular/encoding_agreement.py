@@ -18,6 +18,7 @@ from entire.data.tabular.pooling import PooledColumn, pooled_features, pooled_la
 from entire.data.tabular.summary import TableSummary
 from entire.tables.options import header_key
 
+_RARE = 0.3  # Of an even share.
 _LOWER_IT = "If the rows are yours to show, lower data.min_count"
 
 
@@ -133,9 +134,13 @@ def _label(label: PooledColumn, data: DataSection) -> Encoding:
     if label.kind == "empty":
         raise InputError(f"The label {label.name!r} has too few usual numbers at every client. {_LOWER_IT}.")
     if label.kind == "number":
-        if data.task == "regression" or not all(own.whole for own in label.moments.values()):
-            return _numbers(label)
-        if len(label.listings) < len(label.moments) or len(label.values) > FEW_VALUES or 5 * label.other > label.rows:
+        are_fractions = not all(own.whole for own in label.moments.values())
+        are_many = (
+            len(label.listings) < len(label.moments) or len(label.values) > FEW_VALUES or 5 * label.other > label.rows
+        )
+        if data.task == "regression" or are_fractions or (are_many and label.has_long_tail):
+            return _numbers(label).model_copy(update={"long_tail": label.has_long_tail or None})
+        if are_many:
             raise InputError(
                 "The label has many different whole numbers, which could be classes or amounts. "
                 'Set data.task to "classification" or "regression".'
@@ -144,13 +149,17 @@ def _label(label: PooledColumn, data: DataSection) -> Encoding:
         side = "" if data.label_threshold is None else f" with data.label_threshold = {data.label_threshold:g}"
         raise InputError(
             f"The label column {label.name!r} has one value only{side}, or its others have fewer than data.min_count "
-            f"= {data.min_count} training {data.counted} at every client. So there is nothing to learn."
+            f"= {data.min_count} training {data.counted} at every client. So there is nothing to learn. "
+            f"{_LOWER_IT}; or name the classes in data.preprocessing."
         )
     # A small client's rare rows may all be of classes that the others name. Then `(other)` would be an empty class.
     unnamed = {client: len(label.values) - len(label.listings.get(client, ())) for client in label.parts}
     rare = {client: label.parts[client].other * table.cases / table.rows for client, table in label.tables.items()}
     is_needed = any(rare[client] > (data.min_count - 1) * unnamed[client] for client in label.parts)
-    return _categories(label, 'set data.task = "classification"', with_other=is_needed)
+    classes = _categories(label, 'set data.task = "classification"', with_other=is_needed)
+    shares = [float(f"{count / label.rows:.3g}") for count in class_counts(classes, label)]
+    has_rare_class = 0 < min(shares) < _RARE / len(shares) and not data.class_weights
+    return classes.model_copy(update={"shares": shares}) if has_rare_class else classes
 
 
 def _categories(column: PooledColumn, remedy: str, *, with_other: bool) -> Encoding:

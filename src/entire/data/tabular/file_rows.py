@@ -70,7 +70,7 @@ class FileRows:
         times = _times(whole, whole.column(data.time, "data.time"), data) if data.time else None
         if times is not None:
             labelled = labelled & ~np.isnan(times)
-        self.data, self.headers = data, whole.columns
+        self.data, self.headers, self._for_testing = data, whole.columns, for_testing
         self.unlabelled = int((~labelled).sum()) * (labels.count(~labelled) >= data.min_count)
         self.table = table = whole.only(labelled)
         self.groups, self.times = groups_at(groups, labelled), None if times is None else times[labelled]
@@ -132,6 +132,8 @@ class FileRows:
         if label.categories is None:
             numbers = numbers_in(self.table, self.label, LABEL_REMEDY)
             usable = ~self._slips(label, self.label, numbers, members)
+            if label.long_tail and not self._for_testing:  # No single row steers the model, but all count in its test.
+                numbers = np.where(self.tested, numbers, label.bounded(numbers))
             targets, why = label.standardised(np.where(usable, numbers, np.nan)), "is far outside the label's range"
         else:
             targets = label.or_other(places := label.places(self.label))

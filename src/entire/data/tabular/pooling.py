@@ -57,6 +57,11 @@ class PooledColumn:
         """It holds every client's usual numbers."""
         return _span(list(self.moments.values())) if self.deviation else (self.mean - 1, self.mean + 1)
 
+    @property
+    def has_long_tail(self) -> bool:
+        """A small client may have seen too little of it, so a third of the rows decide."""
+        return 3 * sum(own.count for own in self.moments.values() if own.long_tail) > self.numbers
+
     @cached_property
     def listings(self) -> dict[str, dict[str, int]]:
         """The values of each client that lists its own, under the names that all share."""

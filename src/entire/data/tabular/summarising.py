@@ -27,6 +27,7 @@ from entire.data.tabular.summary import MAX_TEXT, ColumnSummary, Kind, Moments, 
 from entire.tables.options import header_key
 
 _ROWS_COMPARED = 20_000
+_EXPONENTIAL_KURTOSIS = 9
 
 
 def summarise(
@@ -96,7 +97,7 @@ def _label(cells: Cells, written: Cells, data: DataSection, are_numbers: bool) -
     """Codes are looked for as it is `written`, since a threshold would hide them among the healthy."""
     told: dict[str, Any] = {"kind": "category", "codes": _codes(written, data)}
     if are_numbers:
-        moments = _moments(cells, data.min_count)
+        moments = _moments(cells, data.min_count, of_label=True)
         told |= {"kind": "number" if moments else "empty", "moments": moments}
     if not are_numbers or (data.task is None and moments and moments.whole and _are_few(cells)):
         told |= _values(cells, data.min_count, are_classes=not data.keeps(cells.column))
@@ -155,7 +156,7 @@ def _values(cells: Cells, min_count: int, *, are_classes: bool = False) -> dict[
     return {"values": values, "other": other}
 
 
-def _moments(cells: Cells, min_count: int) -> Moments | None:
+def _moments(cells: Cells, min_count: int, *, of_label: bool = False) -> Moments | None:
     numbers, groups = _usual_numbers(cells, min_count)
     places = np.unique(numbers, return_inverse=True)[1]
     rare = groups_by_place(groups, places)[places] < min_count
@@ -164,12 +165,14 @@ def _moments(cells: Cells, min_count: int) -> Moments | None:
     if not len(numbers):
         return None
     mean = float(np.clip(numbers.mean(), numbers[0], numbers[-1]))
-    deviation, reach = math.sqrt(np.square(numbers - mean).mean()), 0.0
+    deviation, reach, fourths = math.sqrt(np.square(numbers - mean).mean()), 0.0, 0.0
     if deviation:  # No term exceeds the fourth root of the sum of fourth powers, which all rows have a part in.
-        reach = 2.0 ** math.ceil(math.log2(deviation * float(np.sum(((numbers - mean) / deviation) ** 4)) ** 0.25))
+        fourths = float(np.sum(((numbers - mean) / deviation) ** 4))
+        reach = 2.0 ** math.ceil(math.log2(deviation * fourths**0.25))
     count = int(cells.is_number.sum()) if cells.count(~cells.is_number) >= min_count else len(cells)
     whole = count_groups(groups, numbers % 1 != 0) < min_count and 4 * int(np.count_nonzero(numbers % 1)) < len(numbers)
-    return Moments(count=count, mean=mean, deviation=deviation, reach=reach, whole=whole)
+    long_tail = of_label and fourths > _EXPONENTIAL_KURTOSIS * len(numbers)
+    return Moments(count=count, mean=mean, deviation=deviation, reach=reach, whole=whole, long_tail=long_tail)
 
 
 def _usual_numbers(cells: Cells, min_count: int) -> tuple[Array, Array | None]:

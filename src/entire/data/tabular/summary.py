@@ -29,13 +29,17 @@ class _Told(BaseModel):
 
 
 class Moments(_Told):
-    """A column's numbers: how many, their mean, their deviation, and a round `reach` beyond which none lies."""
+    """A column's numbers: how many, their mean, their deviation, and a round `reach` beyond which none lies.
+
+    A label's have a `long_tail` if their kurtosis is above an exponential distribution's.
+    """
 
     count: int = Field(ge=1, le=10**10)
     mean: float = Field(ge=-LARGEST_CELL, le=LARGEST_CELL)
     deviation: float = Field(ge=0, le=2 * LARGEST_CELL)
     reach: float = Field(ge=0, le=1e4 * LARGEST_CELL)
     whole: bool
+    long_tail: bool = False
 
 
 class ColumnSummary(_Told):

@@ -171,7 +171,7 @@ def _figures(column: ColumnSummary) -> str:
         kind += " (days since 1970)" if column.kind == "date" else ""
         parts.append(
             f"{moments.count:,} {kind}, mean {moments.mean:.6g}, deviation {moments.deviation:.6g}, "
-            f"within {moments.reach:g} of the mean"
+            f"within {moments.reach:g} of the mean" + ", with a long tail" * moments.long_tail
         )
     if column.cycles:
         parts.append(f"these vary: {', '.join(column.cycles)}")

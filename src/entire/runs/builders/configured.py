@@ -11,7 +11,7 @@ from entire.config.schema import Config
 from entire.core.arrays import Array
 from entire.core.errors import InputError
 from entire.core.plugins import source_digest
-from entire.data.corpus import deal, load_corpus, set_aside, without
+from entire.data.corpus import deal, load_corpus, set_aside, warned_of_few_positives, without
 from entire.data.files import has_input_files
 from entire.data.partitions import rows_by_owner
 from entire.data.rows import Corpus, Rows
@@ -176,6 +176,7 @@ def split_validation(config: Config, corpus: Corpus) -> tuple[Corpus, Validation
         raise InputError(
             f"{key} needs validation rows, and the {len(train):,} training rows leave none. Remove the key."
         )
+    corpus = warned_of_few_positives(config, corpus, train.where(held), "validation")
     return without(corpus, held), Validation(train.where(held), None if owners is None else owners[held])
 
 
