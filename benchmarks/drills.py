@@ -20,7 +20,8 @@ from measure import HERE, header, row
 from slow_line import SlowLine
 
 sys.path.append(str(HERE.parent / "examples"))
-from local_federation import OFFLINE, LocalFederation, RunFailedError, wait_until, write_digits
+from entire.flower.versions import OFFLINE
+from local_federation import LocalFederation, RunFailedError, wait_until, write_digits
 
 NAMES = ["north", "east", "south"]
 PRICE = 2

@@ -23,14 +23,10 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 from sklearn.datasets import load_digits
 
 import entire
+from entire.flower.versions import OFFLINE
 from local_partners import free_port
 
 HOST = "127.0.0.1"
-OFFLINE = {
-    "FLWR_TELEMETRY_ENABLED": "0",
-    "FLWR_DISABLE_UPDATE_CHECK": "1",
-    "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
-}
 
 
 class RunFailedError(RuntimeError):

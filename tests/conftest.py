@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pytest
 from hypothesis import settings
 
-from local_federation import OFFLINE
+from entire.flower.versions import OFFLINE
 
 os.environ.update(OFFLINE)
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # Threads that spin would starve the other test process.

@@ -99,6 +99,11 @@ class TrainingSection(LocalSection):
         return given
 
     @property
+    def asked(self) -> LocalSection:
+        """What clients are told before sign-up."""
+        return LocalSection(**self.model_dump(include=set(LocalSection.model_fields)))
+
+    @property
     def selects(self) -> bool:
         """Whether the run keeps its best model by validation examples, and not its last."""
         return self.patience is not None or self.select_by is not None

@@ -125,7 +125,7 @@ class Plan(Told):
         try:
             return cls(
                 table=TableTask.of(config, encoding),
-                local=LocalSection(**config.training.model_dump(include=set(LocalSection.model_fields))),
+                local=config.training.asked,
                 screening=config.screening,
                 private=config.privacy is not None,
                 shares_model=config.federation.shares_model,

@@ -6,7 +6,7 @@ from importlib import metadata
 from entire.core.errors import InputError
 
 TESTED = "1.42"
-_OFFLINE = {
+OFFLINE = {
     "FLWR_TELEMETRY_ENABLED": "0",
     "FLWR_DISABLE_UPDATE_CHECK": "1",
     "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
@@ -23,4 +23,4 @@ def prepare_flower() -> None:
         raise InputError(
             f"Flower {version} is installed, and entire is tested with {TESTED}. Install flwr=={TESTED}.*."
         )
-    os.environ.update(_OFFLINE)
+    os.environ.update(OFFLINE)

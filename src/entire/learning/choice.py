@@ -18,6 +18,7 @@ class ModelKind:
     words: str
     family: str = "entire.torch.family:Networks"
     sums: str | None = None
+    network: str | None = None  # The function that makes its module.
 
     def load(self) -> "Family":
         family: Family = resolve_name(self.family)()
@@ -26,9 +27,9 @@ class ModelKind:
 
 OWN_MODEL = ModelKind("the operator's model")
 BUILT_IN_MODELS = {
-    "linear": ModelKind("a linear model"),
-    "mlp": ModelKind("a neural network with one hidden layer"),
-    "cnn": ModelKind("a small convolutional network"),
+    "linear": ModelKind("a linear model", network="entire.torch.models:linear"),
+    "mlp": ModelKind("a neural network with one hidden layer", network="entire.torch.models:mlp"),
+    "cnn": ModelKind("a small convolutional network", network="entire.torch.models:cnn"),
 }
 
 

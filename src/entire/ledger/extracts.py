@@ -77,7 +77,7 @@ def extract(folder: Path, client: str | None, span: Span) -> Extract:
 
 
 def is_called(member: Member, name: str) -> bool:
-    return member.client == name or (member.payee is not None and member.payee.name == name)
+    return name in (member.client, member.name)
 
 
 def _empty(books: Books) -> Statement:

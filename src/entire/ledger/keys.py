@@ -8,6 +8,7 @@ from pathlib import Path
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization as forms
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+from cryptography.hazmat.primitives.asymmetric.types import PublicKeyTypes
 
 from entire.core.errors import InputError, StorageError
 from entire.core.files import given_path, write_whole
@@ -67,7 +68,8 @@ def read_public_key(source: Path | str) -> str:
     return key_text(key)
 
 
-def key_text(key: Ed25519PublicKey) -> str:
+def key_text(key: PublicKeyTypes) -> str:
+    """As a line of OpenSSH."""
     return key.public_bytes(forms.Encoding.OpenSSH, forms.PublicFormat.OpenSSH).decode()
 
 

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from pydantic import BaseModel, ValidationError
 
 from entire.core.errors import InputError
-from entire.core.files import storage_errors
+from entire.core.files import owners_alone, storage_errors
 from entire.ledger import signatures
 
 MAX_BYTES, _TAIL_BYTES = 2**30, 2**16
@@ -104,7 +103,7 @@ def last_receipt(path: Path) -> Receipt | None:
 
 def add_line(path: Path, line: str) -> None:
     """A line that a crash cut short is not glued to it. A new file is its owner's alone."""
-    with storage_errors(path), open(path, "ab+", opener=partial(os.open, mode=0o600)) as file:
+    with storage_errors(path), open(path, "ab+", opener=owners_alone) as file:
         file.seek(max(0, file.tell() - 1))
         file.write((b"" if file.read(1) in (b"", b"\n") else b"\n") + line.encode() + b"\n")
         file.flush()

@@ -49,7 +49,7 @@ def _periods_sheet(books: Books, score: str) -> Sheet:
 def _members_sheet(books: Books) -> Sheet:
     def names(clients: set[str]) -> str:
         members = (books.members[books.indexes[client]] for client in clients)
-        return listed(sorted((one.payee and one.payee.name) or one.client for one in members), 20) or "–"
+        return listed(sorted(one.name or one.client for one in members), 20) or "–"
 
     rows, before = [], set[str]()
     for period in books.periods:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from pkgutil import resolve_name
 
 import torch
 from torch import nn
@@ -12,7 +13,7 @@ from entire.core.errors import InputError, suggestion
 from entire.core.plugins import load_plugin
 from entire.core.randomness import Randomness
 from entire.core.seeding import seeded
-from entire.learning.choice import BUILT_IN_MODELS
+from entire.learning.choice import BUILT_IN_MODELS, kind_of
 
 
 @dataclass(frozen=True)
@@ -60,21 +61,19 @@ def cnn(spec: ModelSpec) -> nn.Module:
     )
 
 
-MODELS = {"linear": linear, "mlp": mlp, "cnn": cnn}
-
-
 def model_named(
     name: str, spec: ModelSpec, seed: int, folder: Path | None, shares: Sequence[float] | None = None
 ) -> nn.Module:
     """A built-in one starts at the classes' `shares`. From even odds, a rare class would take dozens of rounds."""
-    if ":" not in name and name not in MODELS:
+    built_in = kind_of(name).network
+    if ":" not in name and not built_in:
         raise InputError(
             f"model.name = {name!r} is unknown. {suggestion(name, [*BUILT_IN_MODELS, 'my_module:make_model'])}"
         )
-    make = MODELS.get(name) or load_plugin("model.name", name, folder)
+    make = resolve_name(built_in) if built_in else load_plugin("model.name", name, folder)
     with seeded(Randomness.from_seed(seed).seed("model"), torch.device("cpu")):
         try:
-            model = make(spec)
+            model: nn.Module = make(spec)
         except InputError:
             raise
         except Exception as error:
@@ -82,7 +81,7 @@ def model_named(
                 f"model.name = {name!r} failed with {error!r}. It is called with one object, which has "
                 ".input_shape and .outputs, and must return a torch.nn.Module."
             ) from error
-    if shares and name in MODELS:
+    if shares and built_in:
         *_, bias = model.parameters()
         bias.data = (logits := torch.tensor(shares).log()) - logits.mean()
     return model

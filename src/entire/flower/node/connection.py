@@ -9,7 +9,6 @@ from contextlib import contextmanager, suppress
 
 import httpx
 from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from flwr.app import Message
 from flwr.app.message import remove_content_from_message
 from flwr.common.constant import HEARTBEAT_MIN_INTERVAL
@@ -29,6 +28,7 @@ from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
 from entire.core.errors import InputError
 from entire.flower.plan import ENROL_ROUTE, LEAVE_ROUTE, Enrolment, Farewell, Invitation, farewell
+from entire.ledger.keys import key_text
 from entire.ledger.roster import digest
 
 _REQUEST_SECONDS, _BEAT_SECONDS, _PAUSE_SECONDS = 60, 3, 0.02
@@ -51,7 +51,7 @@ class Connection:
         self._http = httpx.Client(verify=trust, timeout=_REQUEST_SECONDS, headers=headers)
         self._fleet = FleetHttpClient(self._url, interceptors=[NodeAuthHttpInterceptor(key, self._key)], verify=trust)
         self._fleet._client = self._http  # Flower's own follows redirects.
-        self._private, self._public_line = key, self._key.public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode()
+        self._private, self._public_line = key, key_text(self._key)
         self._node = Node()
 
     def enrol(self) -> None:

@@ -91,7 +91,7 @@ class Handlers:
         _refuse_exact_figures(config)
         menu = read_body(content, messages.MenuMessage)
         job = NodeJob(self.app, config, menu.table)
-        return messages.pack(job.summary() if would_sign(menu, job) else None)
+        return messages.pack(job.summary if would_sign(menu, job) else None)
 
     def choose(self, content: RecordDict, config: NodeConfig) -> RecordDict:
         try:

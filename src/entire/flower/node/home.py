@@ -12,7 +12,6 @@ from cryptography.hazmat.primitives.serialization import (
     Encoding,
     NoEncryption,
     PrivateFormat,
-    PublicFormat,
     load_ssh_private_key,
 )
 from pydantic import BaseModel, ValidationError
@@ -24,7 +23,7 @@ from entire.flower.plan import Invitation, Plan, Proposal
 from entire.inference.model_card import CARD
 from entire.ledger.entries import ClientScores
 from entire.ledger.folder import HOME_INVITATION, PUBLIC_KEY, has_run, locked
-from entire.ledger.keys import fingerprint
+from entire.ledger.keys import fingerprint, key_text
 from entire.ledger.receipt_file import last_receipt
 
 KEY, RECEIPTS = "node.key", "receipts.jsonl"
@@ -154,7 +153,7 @@ class Home:
     @property
     def client(self) -> str:
         """The node's id in the ledger."""
-        return fingerprint(self.key().public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode())
+        return fingerprint(key_text(self.key().public_key()))
 
     def code_folder(self, plan: Plan) -> Path | None:
         """Where the operator's code lies to be read. Writing it there runs nothing."""

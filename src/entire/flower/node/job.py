@@ -1,10 +1,9 @@
 """What a node trains: the model and the data that its app gives, or else its own table."""
 
-import os
 from collections.abc import Callable, Sized
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,7 +11,7 @@ from cachetools import LRUCache
 
 from entire.config.resolved import TableTask
 from entire.core.errors import InputError
-from entire.core.files import given_path
+from entire.core.files import given_path, owners_alone
 from entire.data.row_digests import marks_file
 from entire.flower.node.settings import NodeConfig, NodeSettings
 from entire.learning.choice import OWN_MODEL, kind_of
@@ -120,7 +119,7 @@ class NodeJob:
         if self.app.data is None:
             with (
                 suppress(OSError),
-                open(marks_file(self._file, digest), "wb", opener=partial(os.open, mode=0o600)) as file,
+                open(marks_file(self._file, digest), "wb", opener=owners_alone) as file,
             ):
                 file.writelines(self.worker.marks())
 
@@ -132,6 +131,7 @@ class NodeJob:
             raise InputError("Examples that this node signed with were changed or removed. Put them back, to be paid.")
         return part
 
+    @cached_property
     def summary(self) -> "TableSummary":
         return self._table.summary(self._file)
 

@@ -80,14 +80,15 @@ class Partner:
 
     def _describe_table(self, content: RecordDict) -> RecordDict:
         menu = read_body(content, messages.MenuMessage)
-        if refusal := self._refusal(menu):
+        job = NodeJob(self._handlers.app, self._config, menu.table)
+        if refusal := self._refusal(menu, job):
             return refusal if self.ending == "waiting" else messages.pack(None)
         self._refuse_if_private()
-        return messages.pack(NodeJob(self._handlers.app, self._config, menu.table).summary())
+        return messages.pack(job.summary)
 
     def _choose(self, content: RecordDict) -> RecordDict:
         menu = read_body(content, messages.MenuMessage)
-        if refusal := self._refusal(menu):
+        if refusal := self._refusal(menu, NodeJob(self._handlers.app, self._config, menu.table)):
             return refusal
         encoding, state = menu.table.encoding if menu.table else None, self._home.state
         tried = state.encodings + (state.signed is None or state.signed.encoding != encoding)
@@ -105,7 +106,7 @@ class Partner:
             self._tell(f"Signed the menu: {visible(pay[:60])} a round, in up to {contract.level:.1%} of the rounds.")
         return messages.pack(choice if menu.spot_checks else choice.model_copy(update={"commitment": None}))
 
-    def _refusal(self, menu: messages.MenuMessage) -> RecordDict | None:
+    def _refusal(self, menu: messages.MenuMessage, job: NodeJob) -> RecordDict | None:
         """The answer to a menu that is not to be signed. It holds nothing of the table."""
         if menu.plan is None or menu.deadline is None:
             raise InputError("The server sent a menu without its plan.")
@@ -123,7 +124,7 @@ class Partner:
             self._end("declined", "Declined: no item of the menu covers your cost within your limits.")
             return messages.pack(messages.Choice())
         known = set(map(header_key, self._approval.headers))
-        headers = () if menu.plan.private else NodeJob(self._handlers.app, self._config, menu.table).summary().headers
+        headers = () if menu.plan.private else job.summary.headers
         if new := [name for name in headers if header_key(name) not in known]:
             self._await_approval(proposal, [f"the table has the new column {new[0]!r}"])
             return messages.pack(messages.Choice(unable="approval"))

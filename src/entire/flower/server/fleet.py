@@ -12,7 +12,6 @@ from flwr.serverapp import Grid
 
 from entire.config.resolved import TableTask
 from entire.config.schema import Config
-from entire.config.training import LocalSection
 from entire.contracts.money import Terms
 from entire.core.arrays import Array
 from entire.core.state import Scope, State
@@ -77,7 +76,7 @@ class FlowerFleet:
     def offer(self, offer: Offer) -> Iterator[Answer]:
         work = messages.Work(
             description=self._description,
-            local=LocalSection(**self._config.training.model_dump(include=set(LocalSection.model_fields))),
+            local=self._config.training.asked,
             deadline=self._seconds,
             tensors=self._learner.tensors_digest(),
             frozen=self._learner.frozen_digest(),

@@ -59,9 +59,12 @@ def address_of(config: Config) -> str:
     return config.federation.address
 
 
-def prepare_folder(config: Config, out: Path) -> Books | None:
-    """Give it the server's keys, unless it has them. Returns the books, if there are any yet."""
-    books = checked_books(out) if has_run(out) else None
+def books_in(out: Path) -> Books | None:
+    return checked_books(out) if has_run(out) else None
+
+
+def prepare_folder(config: Config, books: Books | None, out: Path) -> None:
+    """Give it the server's keys, unless it has them."""
     if books is None:
         refuse_if_used(out)
     elif not books.is_real:
@@ -70,7 +73,6 @@ def prepare_folder(config: Config, out: Path) -> Books | None:
     signing_key(out, config.own_key)
     ensure_certificate(out / CERTIFICATE, out / TLS_KEY, address_of(config))
     keep_private(out, ALL_OF_A_RUN)
-    return books
 
 
 def invite(
@@ -85,13 +87,13 @@ def invite(
     check_destination(to, force=force)
     if (earlier := roster.named(name)) and earlier.name != name:
         raise InputError(f"{earlier.name!r} has been invited, which differs from {name!r} in letter case alone.")
-    books = checked_books(out) if has_run(out) else None
+    books = books_in(out)
     config, offer = _coming_offer(config, books, out)
     offer = offer.for_sizes(expected_profiles(config, roster, {name: examples} if examples else {}))
     listing = offer.listing_for(fingerprint(earlier.public_key) if earlier and earlier.public_key else name, name)
     if listing.refusal:
         raise InputError(f"{name!r} can be offered nothing: {listing.refusal}.")
-    prepare_folder(config, out)
+    prepare_folder(config, books, out)
     invitation = Invitation(
         name=name,
         address=address,

@@ -17,7 +17,7 @@ from entire.flower import messages
 from entire.flower.plan import Plan
 from entire.flower.server.builder import FlowerBuilder, run_logged
 from entire.flower.server.inbox import Allowance
-from entire.flower.server.invitations import Invited, address_of, prepare_folder
+from entire.flower.server.invitations import Invited, address_of, books_in, prepare_folder
 from entire.flower.server.transport import Outgoing, Transport
 from entire.flower.superlink.embedded import embedded_link
 from entire.ledger.bookkeeper import read_books
@@ -40,7 +40,7 @@ def serve_programme(config: Config, out: Path, reference: Path | None, validatio
     address, invited = address_of(config), Invited(Roster(out), Plan.of(config))
     if not invited.roster.partners():
         raise InputError(f"Nobody has been invited to {out}. Do that first, with `entire invite`.")
-    books = prepare_folder(config, out)
+    prepare_folder(config, books := books_in(out), out)
     if books and books.period.number == config.period.number:
         invited.roster.absent.update(invited.roster.presence().absent)
     own = {

@@ -13,7 +13,7 @@ from flwr.serverapp import Grid
 from flwr.supercore.inflatable.inflatable_utils import ObjectPushError
 
 from entire.flower.server.inbox import Allowance, Inbox, inbox_of, unless_the_link_errs
-from entire.ledger.keys import fingerprint
+from entire.ledger.keys import fingerprint, key_text
 from entire.ledger.paymaster import Failure
 
 _POLL_SECONDS = 0.25
@@ -37,8 +37,7 @@ def online_nodes(grid: Grid) -> dict[str, Node]:
     nodes = {}
     for info in grid.get_nodes():
         try:
-            key = serialization.load_pem_public_key(info.public_key)
-            text = key.public_bytes(serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH).decode()
+            text = key_text(serialization.load_pem_public_key(info.public_key))
         except ValueError:  # A curve that OpenSSH lacks: such a node has no id, and cannot be a client.
             continue
         nodes[fingerprint(text)] = Node(info.node_id, text, info.name)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat, load_ssh_public_key
+from cryptography.hazmat.primitives.serialization import load_ssh_public_key
 from fastapi.responses import PlainTextResponse
 from flwr.common.constant import HEARTBEAT_DEFAULT_INTERVAL, NOOP_ACCOUNT_NAME, NOOP_FLWR_AID
 from flwr.server.superlink.linkstate import LinkState
@@ -21,7 +21,7 @@ from entire.core.text import visible
 from entire.flower.plan import Enrolment, Farewell, farewell
 from entire.ledger.bookkeeper import read_books, read_on
 from entire.ledger.folder import CERTIFICATE, has_run
-from entire.ledger.keys import fingerprint
+from entire.ledger.keys import fingerprint, key_text
 from entire.ledger.receipts import ReceiptSigner
 from entire.ledger.roster import Partner, Presence, Roster
 
@@ -41,7 +41,7 @@ class Doorman:
 
     def enrol(self, asked: Enrolment) -> PlainTextResponse:
         try:
-            key = _plain_key(asked.public_key).public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode()
+            key = key_text(_plain_key(asked.public_key))
             self._register(self._roster.admit(asked.token, asked.invitation, key))
         except InputError as error:
             _log.warning("A node was turned away: %s.", visible(str(error)))
