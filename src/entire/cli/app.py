@@ -6,13 +6,13 @@ import typer
 from typer.core import TyperArgument, TyperCommand
 
 import entire
-from entire.cli import books, menus, offers, partners, predictions, runs, statements, studies
+from entire.cli import books, menus, offers, partners, plans, predictions, runs, statements, studies
 from entire.core.errors import InputError
 
 COMMANDS = (
     runs.init,
     menus.estimate,
-    menus.plan,
+    plans.plan,
     menus.design,
     menus.audit,
     offers.offer,

@@ -25,16 +25,13 @@ from entire.cli.terminal import only_json, save, show, show_json, warn
 from entire.config.schema import MAX_CLIENTS, Config
 from entire.contracts import estimation
 from entire.contracts.configured import agreements_of, configured_menu
-from entire.contracts.mechanisms import pooled
-from entire.contracts.menu import Menu, offers_choice
+from entire.contracts.menu import offers_choice
 from entire.contracts.rounding import quote
 from entire.core.errors import InputError
 from entire.ledger.folder import require_csv_name
-from entire.reporting.charts import render
 from entire.reporting.menus import audit_lines, menu_document, offer_sheets, picks_sheet, quote_csv
-from entire.reporting.plans import estimate_sheet, plan_chart, plan_lines, plan_sheet
+from entire.reporting.plans import estimate_sheet
 from entire.runs.known_clients import known_clients
-from entire.server.budget_plan import make_plan, plan_warnings, planned_offer
 from entire.server.offer import Profile, make_offer
 from entire.server.offer_advice import offer_warnings
 from entire.server.privacy.policy import Calibration
@@ -43,7 +40,7 @@ from entire.tables.options import TableOptions
 MAX_CSV_ITEMS = 10_000
 
 
-def _market_config(config_file: Path | None, settings: list[str] | None) -> tuple[Config, list[Profile]]:
+def market_config(config_file: Path | None, settings: list[str] | None) -> tuple[Config, list[Profile]]:
     known = known_clients(of_first_period(read_config(config_file, settings)))
     warn(known.warnings)
     return known.config, known.profiles
@@ -113,39 +110,6 @@ def estimate(
     warn(found.warnings)
 
 
-def plan(
-    config_file: ConfigFile = None,
-    settings: Settings = None,
-    budgets: Annotated[str | None, Option(metavar="A,B", help="Budgets to show; by default, around yours.")] = None,
-    variance_factor: Annotated[float | None, Option(help="Find the least budget that gives this.")] = None,
-    plot: Annotated[Path | None, Option(metavar="FILE", help="Draw the plan: .svg, .png or .pdf.")] = None,
-    force: Force = False,
-    as_json: Json = False,
-) -> None:
-    """Show what each budget buys, and what could go wrong."""
-    config, profiles = _market_config(config_file, settings)
-    if plot and plot.suffix.lower() not in (".svg", ".png", ".pdf"):
-        raise InputError(f"--plot is {str(plot)!r}. Name an .svg, .png or .pdf file.")
-    try:
-        listed = None if budgets is None else [float(budget) for budget in budgets.split(",")]
-    except ValueError:
-        raise InputError(f"--budgets is {budgets!r}. Give numbers with commas between, such as 50,100.") from None
-    with only_json(as_json):
-        offer = planned_offer(config, profiles)
-        made = make_plan(config, offer, listed, variance_factor)
-        warnings = plan_warnings(config, offer)
-    if plot:
-        market = offer.menu.market
-        one_contract = [pooled(market, row.budget) for row in made.budgets]
-        variances = [Menu(one.participation, one.reward, market=market).variance_factor for one in one_contract]
-        save(plot, render(plan_chart(made, variances), plot.suffix.lower()[1:]), force=force)
-    if as_json:
-        show_json(asdict(made) | {"warnings": warnings})
-    else:
-        show(plan_sheet(made), "", *plan_lines(made), *offer.size_notes)
-    warn(warnings)
-
-
 def design(
     config_file: ConfigFile = None,
     settings: Settings = None,
@@ -156,7 +120,7 @@ def design(
     as_json: Json = False,
 ) -> None:
     """Design the menu and audit it. Exits 1 if the audit fails."""
-    config, profiles = _market_config(config_file, settings)
+    config, profiles = market_config(config_file, settings)
     contracts, rounds = config.contracts, config.training.rounds
     with only_json(as_json):
         menu, items = configured_menu(config)
@@ -209,7 +173,7 @@ def audit(
     """Check anyone's menu against the configured market. Exits 1 if it fails."""
     from entire.contracts.menu_file_audit import audit_file
 
-    config, _ = _market_config(config_file, settings)
+    config, _ = market_config(config_file, settings)
     found = audit_file(menu_file, TableOptions(decimal, delimiter, encoding, header_row, sheet), config)
     file, menu, agreements, checked = found.file, found.menu, found.agreements, found.audit
     picks, rounds = file.picks(menu.market), file.rounds or config.training.rounds

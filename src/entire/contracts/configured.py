@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from entire.config.schema import Config
 from entire.contracts.agreed import Agreements
-from entire.contracts.market import market_of
+from entire.contracts.market import Market, market_of
 from entire.contracts.mechanisms import design
 from entire.contracts.menu import Menu
 from entire.core.errors import InputError
@@ -46,15 +46,15 @@ def _configured_file(config: Config) -> "MenuFile | None":
     return file
 
 
-def designer(config: Config, agreements: Agreements) -> Callable[[float], Menu]:
+def designer(config: Config, agreements: Agreements, market: Market | None = None) -> Callable[[float], Menu]:
     """The configured mechanism's menu for those without terms of their own, as a function of the whole budget."""
-    contracts, market = config.contracts, market_of(config)
+    contracts, stated = config.contracts, market or market_of(config)
     options = dict(contracts.options)
     if contracts.min_participation:
         options["min_participation"] = contracts.min_participation
     if ":" in contracts.mechanism:
         load_plugin("contracts.mechanism", contracts.mechanism, config.folder)
-    return lambda budget: design(*agreements.rest(market, budget), contracts.mechanism, **options)
+    return lambda budget: design(*agreements.rest(stated, budget), contracts.mechanism, **options)
 
 
 def configured_menu(config: Config) -> tuple[Menu, Menu]:

@@ -110,11 +110,13 @@ def least_budget(design: Designer, wanted: float, *, lowest: float, highest: flo
     best = design(highest).variance_factor
     if not wanted >= best * (1 - 1e-12):
         raise InputError(f"No budget gives a variance factor of {wanted:g} here. The lowest is {best:g}.")
+    return least_that(lambda budget: design(budget).variance_factor <= wanted * (1 + 1e-12), lowest, highest)
+
+
+def least_that(is_enough: Callable[[float], bool], lowest: float, highest: float) -> float:
     while highest > lowest * (1 + 1e-9):
         middle = math.sqrt(lowest * highest)
-        lowest, highest = (
-            (lowest, middle) if design(middle).variance_factor <= wanted * (1 + 1e-12) else (middle, highest)
-        )
+        lowest, highest = (lowest, middle) if is_enough(middle) else (middle, highest)
     return highest
 
 

@@ -28,6 +28,7 @@ class Trial:
     curve: list[list[float]] = field(default_factory=list)
     versions: dict[str, str] = field(default_factory=dict)
     error: str | None = None
+    metrics: list[str] = field(default_factory=list)  # Those of `values` that score the model.
 
 
 @dataclass(frozen=True)

@@ -49,7 +49,8 @@ def run_period(
         else:
             with job.fleet.training(Scope(state, "fleet")):
                 stop_reason = _run_rounds(job, config, keeper, out, progress, on_round)
-                closing, weights = PeriodEvaluator(learner, job.fleet, config, books).closing(state, stop_reason)
+                evaluator = PeriodEvaluator(learner, job.fleet, config, books)
+                closing, weights = evaluator.closing(state, stop_reason, alone=job.compares_alone)
                 checked = _spot_check(job, config, books, state, progress=progress)
         model = learner.save(weights, state)
         with keeper.transaction():

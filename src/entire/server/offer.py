@@ -198,7 +198,7 @@ def make_offer(config: Config, menu: Menu, items: Menu, *, books: Books | None =
     if contracts.reprice:
         _check_repricing(menu)
         if books:
-            (menu, *repriced), places = _repriced(menu, config.training.rounds, cost_brackets(books))
+            (menu, *repriced), places = repriced_menus(menu, config.training.rounds, cost_brackets(books))
             items = menu
     if agreements.deals and not offers_choice(menu):
         raise InputError(
@@ -240,8 +240,9 @@ def _check_repricing(menu: Menu) -> None:
         )
 
 
-def _repriced(stated: Menu, rounds: int, brackets: Mapping[str, Bracket]) -> tuple[list[Menu], dict[str, int]]:
+def repriced_menus(stated: Menu, rounds: int, brackets: Mapping[str, Bracket]) -> tuple[list[Menu], dict[str, int]]:
     """The menu for a newcomer and then the others, with each earlier client's place among them."""
+    _check_repricing(stated)
     census, make = Census(stated.market, rounds, brackets.values()), maker_of(stated)
     assert make
     places = {bracket: place for place, bracket in enumerate(sorted(set(brackets.values())), 1)}

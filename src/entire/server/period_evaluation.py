@@ -43,11 +43,11 @@ class PeriodEvaluator:
         weights, intercepts = (weights, {}) if self._books.is_real else self._centred(weights)
         return self._learner.validate(weights, intercepts, self._config)
 
-    def closing(self, state: State, stop_reason: StopReason) -> tuple[PeriodClosed, Weights]:
-        """With the model that is to be saved, which its figures are of."""
+    def closing(self, state: State, stop_reason: StopReason, *, alone: bool) -> tuple[PeriodClosed, Weights]:
+        """With the model that is to be saved, which its figures are of. With `alone`, clients train their own too."""
         learner, books, units = self._learner, self._books, self._units
         weights, last_known = self._centred(kept_weights(state, learner.layout.buffers))
-        assessments = self._ask(weights, self._final_requests())
+        assessments = self._ask(weights, self._final_requests(MOST_ALONE if alone else 0))
         parts = {**last_known, **self._intercepts(assessments)}
         tallies, personal = _of_the_usual_task(assessments), dict[str, float]()
         if tested := learner.examine(weights):
@@ -118,12 +118,12 @@ class PeriodEvaluator:
         members = sorted(self._books.members, key=lambda member: -member.examples)
         return [member.client for member in members if member.status == "active"]
 
-    def _final_requests(self) -> dict[str, Request]:
+    def _final_requests(self, most_alone: int) -> dict[str, Request]:
         clients, local, signed = self._clients(), self._config.training.local, self._books.period.signed
         assert signed is not None
         plain = Request(local=local, min_count=self._floor, slopes=bool(self._learner.table_shape))
         with_own = plain.model_copy(update={"alone": training_alone(self._config, signed)})
-        return dict.fromkeys(clients, plain) | dict.fromkeys(clients[:MOST_ALONE], with_own)
+        return dict.fromkeys(clients, plain) | dict.fromkeys(clients[:most_alone], with_own)
 
     def _ask(self, weights: Weights, requests: Mapping[str, Request]) -> dict[str, Assessment]:
         """In the order of the names, whoever answered first."""

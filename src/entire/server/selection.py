@@ -28,7 +28,12 @@ class Criterion:
         text = config.training.select_by or "loss"
         if text.startswith(("min:", "max:")):
             return cls(text[4:], 1 if text.startswith("max:") else -1)
-        return cls(text, -1 if _LOWER_IS_BETTER.search(text) else 1)
+        return cls(text, metric_sign(text))
+
+
+def metric_sign(metric: str) -> int:
+    """By its name."""
+    return -1 if _LOWER_IS_BETTER.search(metric) else 1
 
 
 class Selection:

@@ -49,8 +49,10 @@ def _trained(cell: Cell) -> Outcome:
     from entire.runs.lifecycle import start_or_resume
 
     offered: list[Offer] = []
+    builder = ConfiguredBuilder(cell.config)
+    builder.compares_alone = False  # No study shows it.
     with tempfile.TemporaryDirectory(prefix="entire-") as folder:
-        result = start_or_resume(ConfiguredBuilder(cell.config), Path(folder), report=False, on_offer=offered.append)
+        result = start_or_resume(builder, Path(folder), report=False, on_offer=offered.append)
         books = read_books(Path(folder))
     score = next((name for name in SCORES if name in result.metrics), "loss")
     outcome = _menu_outcome(offered[0])
@@ -65,4 +67,5 @@ def _trained(cell: Cell) -> Outcome:
         "train_seconds": result.train_seconds,
     }
     curve = [[row.round, float(row.spent), row.metrics[score]] for row in history_of(books) if score in row.metrics]
+    outcome["metrics"] = list(result.metrics)
     return outcome | {"stop_reason": result.stop_reason, "curve": curve, "versions": books.opened.versions}

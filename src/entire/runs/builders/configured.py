@@ -56,6 +56,7 @@ class ConfiguredBuilder(JobBuilder):
     """
 
     origin = "command"
+    compares_alone = True
 
     def __init__(
         self,
@@ -152,7 +153,7 @@ class ConfiguredBuilder(JobBuilder):
         costs = true_costs(config, datasets, earlier) * config.population.cost_factor
         simulation = kind_of(config.model.name).load().simulation(config, held, corpus)
         job = simulated_job(simulation, costs, earlier, corpus.preprocessing if encoding is None else encoding)
-        return replace(job, warnings=[*corpus.warnings, *job.warnings])
+        return replace(job, warnings=[*corpus.warnings, *job.warnings], compares_alone=self.compares_alone)
 
 
 @dataclass(frozen=True)

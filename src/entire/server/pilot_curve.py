@@ -1,0 +1,125 @@
+"""What budgets buy, from a finished run's ledger alone.
+
+What a model has learnt is the logarithm of a guess's error over its own. With τ turns from each of N clients, that is
+L / (1 + c·τ^(−γ)·N^(−δ)). A run's score fixes L for each c, and c varies from job to job as it did in the benchmark.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from entire.core.arrays import Array
+from entire.core.errors import InputError
+from entire.ledger.books import Books, Period
+from entire.server.forecast import COVERAGE, SHARES, ScoreCurve, chosen_metric
+from entire.server.offer import Offer
+from entire.server.selection import metric_sign
+
+Score = TypeVar("Score", float, Array)
+_DRAWS, _POINTS = 4000, 60
+_FURTHEST = 30  # A new run is forecast down to so many times fewer turns than the pilot had.
+_LEAST_LEARNT = 0.05
+
+
+@dataclass(frozen=True)
+class Law:
+    """`hunger` is the median c. The others are deviations of logarithms: of c by job and by run, and of the error."""
+
+    hunger: float
+    by_turns: float
+    by_clients: float
+    job_spread: float
+    run_spread: float
+    blur: float
+
+
+FRESH, FURTHER = Law(0.5, 0.8, 0.3, 0.7, 0.4, 0.03), Law(0.5, 0.8, 0.3, 0.7, 0.4, 0.03)
+
+
+@dataclass(frozen=True)
+class Pilot:
+    """A run's `error`, a guess's, the turns that its `clients` had, and the share of invitations that they met."""
+
+    error: float
+    guess: float
+    turns: float
+    clients: int
+    availability: float
+
+    @classmethod
+    def of(cls, books: Books, metric: str) -> "Pilot":
+        closed, signed = books.period.closed, books.period.signed
+        assert closed and signed
+        invited, delivered = (sum(getattr(one, key) for one in books.members) for key in ("invited", "delivered"))
+        if not delivered or closed.stop_reason == "diverged":
+            raise InputError("The run has not trained a model to its end, so no score is forecast from it.")
+        error, turns = as_error(metric, closed.metrics[metric]), sum(map(_turns, books.periods)) * delivered / invited
+        return cls(
+            max(error, 1e-3 * _guess(books, metric)),
+            _guess(books, metric),
+            turns,
+            len(signed.clients),
+            delivered / invited,
+        )
+
+    def errors(self, law: Law, turns: Array, clients: int) -> Array:
+        """The low, the median and the high error after each number of turns."""
+        job, before, after, blur = np.random.default_rng(0).standard_normal((4, _DRAWS, 1))
+
+        def kept(turns: Array | float, clients: int, luck: Array) -> Array:
+            hunger = law.hunger * np.exp(law.job_spread * job + law.run_spread * luck)
+            return np.asarray(1 / (1 + hunger * turns**-law.by_turns * clients**-law.by_clients))
+
+        learnt = max(math.log(self.guess / self.error), _LEAST_LEARNT)
+        gain = learnt * (kept(turns, clients, after) / kept(self.turns, self.clients, before) - 1)
+        tails = [(1 - COVERAGE) / 2, 0.5, (1 + COVERAGE) / 2]
+        return np.asarray(self.error * np.exp(np.quantile(law.blur * math.sqrt(learnt) * blur - gain, tails, axis=0)))
+
+
+def pilot_curve(books: Books, offer: Offer, metric: str | None = None, *, goes_on: bool) -> ScoreCurve:
+    """For a new run on like data, or for the next period of this one if it `goes_on`."""
+    if books.period.closed is None:
+        raise InputError("The pilot has not finished. Resume it, or end it with `entire stop`.")
+    if offer.config.privacy or books.period.opened.settings.get("privacy"):
+        raise InputError("Under [privacy] the noise decides the score, so only --forecast can tell it, for a new run.")
+    scores = books.period.closed.metrics
+    metric = chosen_metric(metric, [name for name in scores if name in (*SHARES, "r2") or metric_sign(name) < 0])
+    pilot, clients = Pilot.of(books, metric), offer.menu.market.clients + len(offer.agreements.deals)
+    most = offer.config.training.rounds * pilot.availability
+    reach = np.geomspace(min(1, pilot.turns / most) / _FURTHEST ** (1 + goes_on), 1, _POINTS)
+    errors = pilot.errors(FURTHER if goes_on else FRESH, pilot.turns * goes_on + most * reach, clients)
+    low, middle, high = np.sort(
+        as_error(metric, np.minimum(errors, 1) if metric in SHARES else errors), axis=0
+    ).tolist()
+    return ScoreCurve(metric, "pilot", reach.tolist(), middle, low, high, now=scores[metric] if goes_on else None)
+
+
+def as_error(metric: str, score: Score) -> Score:
+    """It also turns an error back into a score."""
+    return score if metric_sign(metric) < 0 else 1 - score
+
+
+def _turns(period: Period) -> float:
+    """As many as would give the same noise if every client had them."""
+    signed = period.signed
+    assert signed
+    levels = np.array([terms.participation for terms in signed.terms])[signed.picks]
+    return float(len(period.rounds) / np.average(1 / levels, weights=np.maximum(signed.examples, 1.0) ** 2))
+
+
+def _guess(books: Books, metric: str) -> float:
+    """The error of a model that knows nothing."""
+    closed, label = books.period.closed, (books.opened.encoding or {}).get("label", {})
+    confusion = closed.diagnostics.confusion if closed and closed.diagnostics else None
+    known = {"auroc": 0.5, "concordance": 0.5, "r2": 1.0}
+    if classes := len(label.get("categories") or confusion or ()):
+        known |= dict.fromkeys(("accuracy", "balanced_accuracy", "average_precision"), 1 - 1 / classes)
+        known["loss"] = math.log(classes)
+    elif deviation := label.get("deviation"):
+        known |= {"loss": 1.0, "rmse": deviation, "mae": 0.8 * deviation}
+    start = books.periods[0].opened.start_metrics.get(metric)
+    if guess := known.get(metric) or (start is not None and as_error(metric, start)):
+        return float(guess)
+    raise InputError(f"The run did not measure {metric} before it trained, so that score is not forecast.")
