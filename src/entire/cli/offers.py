@@ -94,7 +94,7 @@ def of_first_period(config: Config) -> Config:
     if config.period.number > 1 or config.period.top_up is not None:
         raise InputError(
             "[period] names a later period, whose money, prices and privacy follow from the run's ledger. See them "
-            "with `entire offer --run DIR`. To try out a sum, remove [period] and set contracts.budget."
+            "with `entire offer --run DIR`, and try out sums with `entire plan DIR`."
         )
     return config
 

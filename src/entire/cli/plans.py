@@ -72,7 +72,7 @@ def plan(
         elif is_asked:
             from entire.studies.trial_curve import trial_curve
 
-            curve = trial_curve(designs, shown, metric, jobs=jobs, progress=True)
+            curve = trial_curve(designs, shown, metric, target=wanted, jobs=jobs, progress=True)
         expected = curve and forecast(curve, designs, shown, wanted)
     if plot:
         chart = forecast_chart(expected, made.budget, carried) if expected else plan_chart(made, designs.pooled(shown))

@@ -83,6 +83,11 @@ def chosen_metric(wanted: str | None, measured: Sequence[str]) -> str:
     return wanted or next((name for name in _USUAL if name in measured), measured[0])
 
 
+def check_target(target: float | None, metric: str) -> None:
+    if target is not None and not (0 <= target <= 1 if metric in SHARES else np.isfinite(target)):
+        raise InputError(f"--target is {target:g}, which {metric} cannot be. Give a share as 0.85 or 85%.")
+
+
 def forecast(curve: ScoreCurve, designs: Designs, budgets: Sequence[float], target: float | None = None) -> Forecast:
     """It trains nothing, so it is quick."""
     scores = _scores(curve, designs, budgets)
@@ -105,8 +110,7 @@ def _scores(curve: ScoreCurve, designs: Designs, budgets: Sequence[float]) -> li
 
 
 def _target(curve: ScoreCurve, designs: Designs, target: float) -> Target:
-    if not np.isfinite(target) or (curve.metric in SHARES and not 0 <= target <= 1):
-        raise InputError(f"--target is {target:g}, which {curve.metric} cannot be. Give a share as 0.85 or 85%.")
+    check_target(target, curve.metric)
     sign = metric_sign(curve.metric)
 
     def budget_for(reach: float) -> float | None:

@@ -35,7 +35,9 @@ class Law:
     blur: float
 
 
-FRESH, FURTHER = Law(0.5, 0.8, 0.3, 0.7, 0.4, 0.03), Law(0.5, 0.8, 0.3, 0.7, 0.4, 0.03)
+# For a new run and for a further period, from `benchmarks/forecast.py fit`.
+FRESH = Law(34.0, 1.6, 1.0, 0.31, 0.6, 0.02)
+FURTHER = Law(23.0, 1.7, 0.94, 0.027, 0.63, 0.13)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from entire.core.arrays import Array
 from entire.core.errors import InputError
 from entire.core.progress import progress_bar
 from entire.server.budget_plan import Designs
-from entire.server.forecast import COVERAGE, SHARES, ScoreCurve, chosen_metric
+from entire.server.forecast import COVERAGE, SHARES, ScoreCurve, check_target, chosen_metric
 from entire.studies.cells import Outcome, run_cell
 from entire.studies.executors import run_here
 from entire.studies.grid import axis, make_grid
@@ -26,10 +26,14 @@ def trial_curve(
     budgets: Sequence[float],
     metric: str | None = None,
     *,
+    target: float | None = None,
     jobs: int | None = None,
     progress: bool = False,
 ) -> ScoreCurve:
-    """Simulate the configured job at a few budgets that span `budgets`, each with the same few seeds."""
+    """Simulate the configured job at a few budgets that span `budgets`, each with the same few seeds.
+
+    A `target` that the metric cannot have is refused after the first trial.
+    """
     config, agreed = _for_trials(designs.offer.config), designs.offer.agreements.reward
     tried = {round(math.log(designs.reach(budget)), 9): budget for budget in _ladder(designs, budgets)[::-1]}
     places = sorted(tried)
@@ -42,6 +46,7 @@ def trial_curve(
                     f"A trial with a budget of {cell.config.contracts.budget:g} failed. {outcome['error']}"
                 )
             metric, outcomes[cell.key] = chosen_metric(metric, outcome["metrics"]), outcome
+            check_target(target, metric)
             advance()
     assert metric
     scores = np.array([outcomes[cell.key]["values"][metric] for cell in cells]).reshape(len(places), SEEDS)
