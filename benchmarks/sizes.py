@@ -130,10 +130,7 @@ def table_loss(folder, name, clients, seed, by_size):
     """50 rounds at 3% of the full price."""
     changes = {"contracts.by_size": by_size, "contracts.budget": 0.3 * clients, "training.rounds": 50}
     changes["model.name"] = "mlp"
-    with (
-        mock.patch("entire.server.recipes.MOST_ROUNDS_ALONE", 1),
-        mock.patch("entire.server.recipes._FEWEST_ROUNDS_ALONE", 1),
-    ):
+    with mock.patch("entire.server.period_evaluation.MOST_ALONE", 0):
         return run(configured(GROUPS["all"][name], folder / f"{name}.csv", seed, changes)).metrics["loss"]
 
 
