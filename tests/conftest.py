@@ -70,5 +70,5 @@ def grid(tmp_path, monkeypatch):
 @pytest.fixture(autouse=True)
 def brief_training_alone(request, monkeypatch):
     """A client's own model is most of a small table run's time, and these tests do not look at its quality."""
-    if request.path.parent.name in ("partners", "data", "screening", "programme"):
+    if request.path.parent.name in ("console", "partners", "data", "screening", "programme"):
         monkeypatch.setattr("entire.server.recipes.MOST_ROUNDS_ALONE", 3)

@@ -6,10 +6,11 @@ import typer
 from typer.core import TyperArgument, TyperCommand
 
 import entire
-from entire.cli import books, menus, offers, partners, plans, predictions, runs, statements, studies
+from entire.cli import books, console, menus, offers, partners, plans, predictions, runs, statements, studies
 from entire.core.errors import InputError
 
 COMMANDS = (
+    console.console,
     runs.init,
     menus.estimate,
     plans.plan,

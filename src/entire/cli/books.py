@@ -136,7 +136,7 @@ def rule(
             raise InputError(
                 f"The finding is a {'match' if found.match else 'mismatch'}. To overrule it, leave it out."
             )
-        release, forfeit, reason = found.match, not found.match, reason or f"the auditor found: {found.reason[:1000]}"
+        release, forfeit, reason = found.match, not found.match, reason or found.as_reason
     if release == forfeit:
         raise InputError("Give one of --release, --forfeit and --finding.")
     decision: rulings.Decision = "release" if release else "forfeit"

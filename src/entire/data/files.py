@@ -9,7 +9,8 @@ from pathlib import Path
 from entire.config.schema import Config
 from entire.core.errors import InputError
 
-_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".dat", ".data", ".xlsx", ".xlsm", ".parquet", ".pq", ".npz")
+TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".dat", ".data", ".xlsx", ".xlsm", ".parquet", ".pq")
+_SUFFIXES = (*TABLE_SUFFIXES, ".npz")
 # Hidden files, a spreadsheet's lock files, and what usually lies beside data.
 _NO_DATA = re.compile(r"(?i)^(\.|~\$|readme\b|licen[cs]e\b|thumbs\.db$|desktop\.ini$)|\.(md|toml|py|names)$")
 

@@ -46,6 +46,10 @@ class SignedFinding(Finding):
         except ValidationError:
             raise InputError(f"{path} lacks a field of a finding. Have `entire replay` write it again.") from None
 
+    @property
+    def as_reason(self) -> str:
+        return f"the auditor found: {self.reason[:1000]}"
+
     def check_against(self, books: Books, index: int, period: int | None) -> None:
         """It must be the agreed auditor's, and of the very work that the ledger has out to be checked."""
         if self.programme != programme_id(books) or not 1 <= self.period <= len(books.periods):

@@ -91,6 +91,10 @@ class Roster:
                 ) from None
         return sorted(found, key=lambda partner: partner.name)
 
+    @property
+    def has_partners(self) -> bool:
+        return any(self._folder.glob("partner-*.json"))
+
     def named(self, name: str) -> Partner | None:
         return next((one for one in self.partners() if one.name.casefold() == name.casefold()), None)
 

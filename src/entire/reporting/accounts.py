@@ -68,9 +68,13 @@ def start_lines(result: Result) -> list[str]:
     return [f"{when}, before this training: {_figures(result.start_metrics)}."] if result.start_metrics else []
 
 
+def stop_line(reason: str, rounds: int) -> str:
+    return _STOPS[reason].format(rounds=counted(rounds, "round"))
+
+
 def summary_lines(result: Result, *, always_left: bool = False) -> list[str]:
     currency = result.statement.currency
-    lines = [_STOPS[result.stop_reason].format(rounds=counted(result.rounds_completed, "round"))]
+    lines = [stop_line(result.stop_reason, result.rounds_completed)]
     if result.period > 1:
         lines[0] += f" That ends period {result.period}; rounds, updates and money are counted over all periods."
     if result.best_round is not None:

@@ -21,6 +21,7 @@ def client_statement(extract: Extract, name: str) -> tuple[list[Card], list[Part
     history = ClientHistory.of(extract.books, find_client(extract.books, name), extract.span)
     books, statement, span = extract.books, extract.statement, extract.span.words
     decimals, currency = books.opened.decimals, books.opened.currency
+    unit = f" ({currency})" if currency else ""
 
     def coins(units: int | None) -> str:
         return "" if units is None else money(amount(units, decimals))
@@ -55,24 +56,24 @@ def client_statement(extract: Extract, name: str) -> tuple[list[Card], list[Part
         [_when(one.time), one.outcome, one.verdict, "held at first" * one.held, f"{one.round:,}", coins(one.pay)]
         for one in history.work
     ]
-    columns = ["signed (UTC)", "period", "rounds", "level", "price an update", "expected reward"]
+    columns = ["signed (UTC)", "period", "rounds", "level", f"price an update{unit}", f"expected reward{unit}"]
     sheets = [
         Sheet("Terms", [*columns, *(["ε so far"] if private else [])], terms, _TERMS, 1),
         Sheet(
             "Payouts",
-            ["time (UTC)", "payout", "amount"],
+            ["time (UTC)", "payout", f"amount{unit}"],
             [[_when(one.time), one.what, coins(one.amount)] for one in history.payouts],
             "",
             1,
         ),
         Sheet(
             "Held pay and rulings",
-            ["time (UTC)", "event", "amount"],
+            ["time (UTC)", "event", f"amount{unit}"],
             [[_when(one.time), one.what, coins(one.amount)] for one in history.events],
             "",
             2,
         ),
-        Sheet("Rounds", ["time (UTC)", "outcome", "verdict", "note", "round", "pay"], work, "", 4),
+        Sheet("Rounds", ["time (UTC)", "outcome", "verdict", "note", "round", f"pay{unit}"], work, "", 4),
     ]
     return cards, [Part("Summary", lines), *_parts(sheets)]
 

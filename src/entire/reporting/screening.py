@@ -9,7 +9,7 @@ import numpy as np
 from entire.contracts.money import amount
 from entire.core.text import Sheet, counted, money, spread
 from entire.ledger.books import Books
-from entire.ledger.statement import Statement
+from entire.ledger.statement import Statement, statement_of
 from entire.reporting.accounts import holds_sheets, payee
 from entire.reporting.charts import Chart, Series
 from entire.reporting.page import Part
@@ -32,14 +32,19 @@ def screening_part(books: Books, statement: Statement) -> Part:
     doubted = [index for index, member in enumerate(members) if member.doubted_ever]
     charted = sorted(doubted, key=lambda index: (members[index].check is not False, -members[index].failed))
     charted = sorted(charted[:_MOST_CHARTS])
-    judged = _judged(books, set(charted))
-    charts = [
-        _scores_chart(index, payee(statement.clients[index]), judged[index]) for index in charted if judged[index]
-    ]
+    charts = scores_charts(books, charted)
     lines = [*_tally(books), *books.period.opened.unchecked]
     if len(doubted) > len(charted):
         lines.append(f"Scores are drawn for the {len(charted)} most doubted of {len(doubted):,} clients.")
     return Part("Screening", lines, charts, [*holds_sheets(statement, _MOST_ROWS), *_rulings(books, statement)])
+
+
+def scores_charts(books: Books, indexes: list[int]) -> list[Chart]:
+    """One for each of these clients that the screen has judged."""
+    judged = _judged(books, set(indexes))
+    accounts = statement_of(books, [books.members[index] for index in indexes]).clients
+    pairs = zip(indexes, accounts, strict=True)
+    return [_scores_chart(index, payee(account), judged[index]) for index, account in pairs if judged[index]]
 
 
 def _tally(books: Books) -> list[str]:

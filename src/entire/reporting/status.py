@@ -136,13 +136,16 @@ def home_blocks(status: dict[str, Any]) -> list[Sheet | str]:
         f"Earned {money(status['earned'], currency)}, of which {money(status['paid'])} is paid. "
         f"Held: {money(status['held'])}."
     )
-    if scores:
-        named = {"shared": "the shared model", "alone": "yours alone", "gain": "gain"}
-        rows = [
-            [name, *(number(scores[key][end]) for end in ("value", "low", "high"))]
-            for key, name in named.items()
-            if scores[key]
-        ]
-        title = f"On your {scores['examples']:,} held-out rows"
-        lines.append(Sheet(title, ["", scores["metric"], "from", "to (95%)"], rows, text_columns=1))
+    lines += [own_scores_sheet(scores)] if scores else []
     return [*lines, *(["`entire predict` works on this folder."] if status["has_model"] else [])]
+
+
+def own_scores_sheet(scores: dict[str, Any]) -> Sheet:
+    named = {"shared": "the shared model", "alone": "yours alone", "gain": "gain"}
+    rows = [
+        [name, *(number(scores[key][end]) for end in ("value", "low", "high"))]
+        for key, name in named.items()
+        if scores[key]
+    ]
+    title = f"On your {scores['examples']:,} held-out rows"
+    return Sheet(title, ["model", scores["metric"], "from", "to (95%)"], rows, text_columns=1)

@@ -23,7 +23,7 @@ class NodeSettingError(InputError):
 
     def __init__(self, key: str, problem: str) -> None:
         super().__init__(f"{key} in this node's --node-config {problem}")
-        self.key = key
+        self.key, self.problem = key, problem
 
 
 class NodeSettings(TableFormat):
