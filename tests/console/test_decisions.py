@@ -105,11 +105,15 @@ def test_a_period_is_added_once_with_the_money_that_was_shown(run, started, cli)
         page.send("period-2", {"period.top_up": money, "training.rounds": "1"}) for money in ("20.5", "70")
     )
     assert "The period's budget 30.50 EUR" in first
+    (planned,) = cli("plan", "run", "--budgets", 20.5, "--json", training__rounds=1, period__top_up=20.5).json[
+        "forecast"
+    ]["scores"]
+    assert f"Forecast accuracy {planned['score']:.1%}" in first
     first.confirm(), first.confirm()
     assert ("Nothing was done" in second.confirm(), len(started)) == (True, 1)
     assert cli(*started[0]).code == 0
     assert (entire.statement("run").budget, "Period 2 has ended" in run.get()) == (120.5, True)
-    assert "/confirm" not in page.send("period-2", {"period.top_up": "1", "training.rounds": "1"}).url
+    assert "out of date" in page.send("period-2", {"period.top_up": "1", "training.rounds": "1"})
 
 
 def test_an_interrupted_period_is_resumed_or_stopped_once(run, started, monkeypatch):

@@ -133,10 +133,12 @@ def test_from_a_table_to_a_simulated_result(person):
     ada.looks_at("budget-wrong", in_the_dark=True)
     ada.fill({"Budget": 6000})
     ada.sees("of 6,000.00 EUR")
-    menu = page.locator("table").first.inner_text()
+    ada.sees("Forecast accuracy")
+    menu, forecast = page.locator("table").first.inner_text(), page.locator(".card").first.inner_text()
     ada.fill({"Budget": 9000})
     ada.sees("of 9,000.00 EUR")
     assert page.locator("table").first.inner_text() != menu
+    assert page.locator(".card").first.inner_text() != forecast
     assert "budget" not in Path("study/entire.toml").read_text()
     ada.looks_at("budget")
     page.get_by_label("Budget", exact=True).press("Enter")

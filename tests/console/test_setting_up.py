@@ -26,7 +26,9 @@ def saved():
 @pytest.fixture
 def budget(console):
     patients(90, 0).to_csv("a.csv", index=False)
-    Path("entire.toml").write_text('# Mine.\ndata = { file = "a.csv", label = "grade", missing = [-9] }\n')
+    Path("entire.toml").write_text(
+        '# Mine.\ndata = { file = "a.csv", label = "grade", task = "regression", missing = [-9] }\n'
+    )
     return console(".").get()
 
 
@@ -43,7 +45,7 @@ def test_several_tables_stand_for_partners_and_each_size_has_its_menu(console, c
     assert all(f"{item['reward']:,.2f} EUR" in shown for item in designed["items"])
     assert "By size" in shown
     assert [trials.send("trial-1").url for _ in range(2)] == ["/runs/trial-1"] * 2
-    assert started == [["run", str(Path("entire.toml").resolve()), "--out", str(Path("trial-1").resolve())]]
+    assert started[1:] == [["run", str(Path("entire.toml").resolve()), "--out", str(Path("trial-1").resolve())]]
 
 
 @pytest.mark.parametrize(
@@ -87,6 +89,22 @@ def test_a_file_is_edited_however_its_sections_are_written(tmp_path, text):
         tmp_path / "own.toml", {"training.workers": 2, "period.number": 2, "training.rounds": None, "data.label": None}
     )
     assert tomllib.loads(edit.text) == {"seed": 1, "training": {"workers": 2}, "period": {"number": 2}}
+
+
+def test_one_pilot_gives_the_commands_forecast_for_whatever_is_typed(budget, started, cli):
+    budget.send("budget", MONEY | {"training.rounds": "2", "contracts.budget": "100"})
+    assert "its pilot failed" in budget.console.get(budget.url)
+    ((*_, folder),) = [command[:4] for command in started]
+    assert cli(*started[0]).code == 0
+    page, expected = (
+        budget.console.get(budget.url),
+        cli("plan", "entire.toml", "--pilot", folder, "--json").json["forecast"],
+    )
+    assert len(expected["scores"]) > 2
+    assert all(f"{one['low']:.4g} to {one['high']:.4g}" in page for one in expected["scores"])
+    patients(91, 0).to_csv("a.csv", index=False)
+    budget.console.get(budget.url)
+    assert (len(started), Path(folder).exists()) == (2, False)
 
 
 def test_a_failed_simulation_says_why(budget):

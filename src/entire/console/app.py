@@ -52,6 +52,7 @@ _FIGURE_HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; sandbox",
     "Cache-Control": "private, max-age=86400, immutable",
 }
+_LAPSED = "That page was out of date, so it did nothing now. This is how things stand."
 _HOME = Link("Go to the start", "/")
 
 
@@ -138,6 +139,8 @@ class Site:
             case Download():
                 headers = {"Content-Disposition": f"attachment; filename*=utf-8''{quote(answer.name, safe='')}"}
                 return Response(answer.content, headers=headers, media_type="application/octet-stream")
+        if visit.sent and not any(form.is_sent for form in answer.forms):
+            told = [Notice("warn", _LAPSED)]
         is_refused = not visit.is_preview and any(form.is_sent and form.has_errors for form in answer.forms)
         return HTMLResponse(self._html(visit, answer, told), 422 if is_refused else 200)
 
@@ -164,8 +167,7 @@ class Site:
 
     def confirm(self, visit: Visit) -> Response:
         if (asked := self._confirmations.shown.get(visit.query.get("key", ""))) is None:
-            lapsed = "That page is out of date, so it does nothing now. See how things stand before you go on."
-            return self.viewed(lambda _: Go("/", [Notice("warn", lapsed)]), visit)
+            return self.viewed(lambda _: Go("/", [Notice("warn", _LAPSED)]), visit)
         visit = replace(visit, run_name=asked.run_name)  # So the page says whether its money is real.
         pledge = [Field("pledge", "Your word", "checks", choices={"yes": asked.pledge})] if asked.pledge else []
         yes = visit.filled(Form("yes", asked.button, pledge, tone="grave" if asked.is_grave else "primary"))

@@ -3,7 +3,7 @@
 import secrets
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from cachetools import LRUCache
 
@@ -29,7 +29,7 @@ class Confirmation:
     back: str
     act: Callable[[], str]
     basis: Callable[[], object]
-    cards: Sequence[Card] = ()
+    cards: list[Card] = field(default_factory=list)
     panels: Sequence[Part] = ()
     notices: Sequence[Notice] = ()
     pledge: str = ""

@@ -68,7 +68,10 @@ class Panel(Part):
 
 @dataclass(frozen=True)
 class Page:
-    """A `live` page renews itself. `aside` has a form that stands beside the rest, which previews it."""
+    """A `live` page renews itself. `aside` has a form that stands beside the rest, which previews it.
+
+    While a preview `is_pending`, it is asked for again.
+    """
 
     title: str
     panels: Sequence[Part] = ()
@@ -76,6 +79,7 @@ class Page:
     notices: Sequence[Notice] = ()
     live: bool = False
     aside: Panel | None = None
+    is_pending: bool = False
 
     @property
     def forms(self) -> list[Form]:

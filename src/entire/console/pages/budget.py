@@ -1,5 +1,6 @@
 """The budget and the costs, beside the menu and the forecast that they give."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,20 +9,29 @@ from entire.config.schema import Config
 from entire.console.forms import Field, Form, number_in, typed
 from entire.console.layout import Notice, Page, Panel
 from entire.console.pages.setup import data_of, has_task, needs, standing_notices, with_changes
+from entire.console.pilot import pilot_for
 from entire.console.visits import Answer, Go, Visit
+from entire.console.workspace import Run
 from entire.contracts.estimation import estimate
 from entire.contracts.size_menus import SizeMenus, typical_menu
 from entire.core.errors import InputError
 from entire.core.text import Sheet, counted, number, percent, spread
 from entire.ledger.payouts import payable_decimals
+from entire.reporting.forecasts import forecast_chart, score_text
 from entire.reporting.menus import audit_lines, offer_sheets
 from entire.reporting.page import Card, Part
 from entire.reporting.plans import plan_lines
 from entire.runs.known_clients import KnownClients
-from entire.server.budget_plan import make_plan, plan_warnings, planned_offer
+from entire.server.budget_plan import Designs, make_plan, plan_warnings, planned_offer
+from entire.server.forecast import ExpectedScore, Forecast, forecast
 from entire.server.offer import Offer
+from entire.server.pilot_curve import pilot_curve
 
 _USUAL_PARTNERS, _MOST_ITEMS, _MOST_ROWS = 4, 5, 12
+_PENDING = "The score is forecast here in a moment, when a pilot has trained on your tables."
+_ROUGH = (
+    "The forecast rests on one pilot with your tables, and on how other jobs improve with money. It is a rough guide."
+)
 _PER = {"round": "One round", "run": "All the rounds"}
 
 
@@ -31,7 +41,9 @@ def budget(visit: Visit) -> Answer:
         return Page("Set the budget", notices=[needs("a column to predict", "/setup/columns")])
     form = _form(config)
     shown_costs = form["market.costs"].value
-    visit.filled(form)
+    has_data = config.data.file is not None or config.data.label is None
+    pilot = pilot_for(workspace, int(form["market.clients"].value)) if has_data and not config.privacy else None
+    page = Page("Set the budget", notices=standing_notices(workspace), aside=Panel("Money", forms=[visit.filled(form)]))
     with form.checking():
         if form.is_sent:
             edit = with_changes(workspace, _settings(form, config, shown_costs))
@@ -41,16 +53,13 @@ def budget(visit: Visit) -> Answer:
                 edit.save()
                 return Go("/setup/trials")
         if "budget" in config.contracts.model_fields_set:
-            return _page(visit, form, *_outlook(config))
+            return _with_outlook(page, config, pilot)
     if visit.is_preview:  # A field that is still to come is no mistake yet.
         for field in form.fields:
             field.error = field.error if field.value else ""
-    return _page(visit, form, [], [], [Notice("plain", "Enter a budget and costs, and see here what they buy.")])
-
-
-def _page(visit: Visit, form: Form, cards: list[Card], parts: list[Part], notices: list[Notice]) -> Page:
-    notices = [*standing_notices(visit.workspace), *notices]
-    return Page("Set the budget", parts, cards, notices, aside=Panel("Money", forms=[form]))
+    return replace(
+        page, notices=[*page.notices, Notice("plain", "Enter a budget and costs, and see here what they buy.")]
+    )
 
 
 def _form(config: Config) -> Form:
@@ -87,25 +96,60 @@ def _settings(form: Form, before: Config, shown_costs: str) -> dict[str, Any]:
     return values
 
 
-def _outlook(config: Config) -> tuple[list[Card], list[Part], list[Notice]]:
+def _with_outlook(page: Page, config: Config, pilot: Run | None) -> Page:
     offer = planned_offer(config, KnownClients.of_data(config, data_of(config).clients).profiles)
     plan = make_plan(config, offer, None, None)
     own = next(row for row in plan.budgets if row.budget == plan.budget)
-    cards = [
-        Card("Expected spend", in_currency(own.expected_spend, config), f"of {in_currency(plan.budget, config)}"),
-        Card("Partners a round", f"{own.expected_cohort:,.1f}", f"of {config.market.clients:,}, on average"),
-    ]
+    is_pending, expected, lines = bool(pilot and pilot.job.is_running), None, []
+    if pilot and (books := pilot.books()) and books.period.closed:
+        try:
+            curve, is_pending = pilot_curve(books, offer, goes_on=False), False
+            expected = forecast(curve, Designs(offer), [row.budget for row in plan.budgets])
+        except InputError as error:
+            lines = [str(error)]
+    elif pilot:
+        lines = [
+            _PENDING if is_pending else f"No score is forecast, since its pilot failed. {pilot.job.failure() or ''}"
+        ]
+    scores = {one.budget: one for one in expected.scores} if expected else {}
     rows = [
         [
             in_currency(row.budget, config) + " (yours)" * (row is own),
-            in_currency(row.expected_spend, config),
             f"{row.expected_cohort:,.1f}",
+            *(_score_cells(expected.metric, scores.get(row.budget)) if expected else ()),
         ]
         for row in plan.budgets
     ]
-    sheet = Sheet("What each budget buys", ["budget", "expected spend", "partners a round"], rows)
-    others = Panel(sheet.title, sheets=[sheet], texts={"What could turn out otherwise": plan_lines(plan)})
-    return cards, [menu_part(config, offer), others], [Notice("warn", one) for one in plan_warnings(config, offer)]
+    columns = ["budget", "partners a round", *([expected.metric, "nine runs in ten"] if expected else [])]
+    others = Panel(
+        "What each budget buys",
+        lines,
+        [forecast_chart(expected, plan.budget)] if expected and expected.line else [],
+        [Sheet("What each budget buys", columns, rows, _ROUGH if expected else "")],
+        texts={"What could turn out otherwise": plan_lines(plan)},
+    )
+    cards = [
+        *forecast_cards(expected, plan.budget),
+        Card("Expected spend", in_currency(own.expected_spend, config), f"of {in_currency(plan.budget, config)}"),
+        Card("Partners a round", f"{own.expected_cohort:,.1f}", f"of {config.market.clients:,}, on average"),
+    ]
+    notices = [*page.notices, *(Notice("warn", one) for one in plan_warnings(config, offer))]
+    return replace(page, panels=[menu_part(config, offer), others], cards=cards, notices=notices, is_pending=is_pending)
+
+
+def _score_cells(metric: str, one: ExpectedScore | None) -> list[str]:
+    if one is None:
+        return ["–", "–"]
+    return [score_text(metric, one.score), f"{score_text(metric, one.low)} to {score_text(metric, one.high)}"]
+
+
+def forecast_cards(expected: Forecast | None, budget: float) -> list[Card]:
+    """One, if the forecast covers this budget."""
+    return [
+        Card(f"Forecast {expected.metric}", *_score_cells(expected.metric, one))
+        for one in (expected.scores if expected else ())
+        if expected and one.budget == budget
+    ]
 
 
 def in_currency(amount: float, config: Config) -> str:

@@ -9,7 +9,7 @@ from entire.console.confirmations import Confirmation
 from entire.console.forms import Field, Form
 from entire.console.jobs import interrupt
 from entire.console.layout import Notice, Panel
-from entire.console.pages.budget import in_currency, menu_part
+from entire.console.pages.budget import forecast_cards, in_currency, menu_part
 from entire.console.pages.overview import untold
 from entire.console.visits import Visit
 from entire.console.workspace import Run
@@ -23,8 +23,11 @@ from entire.reporting.page import Card, Part
 from entire.reporting.status import standings
 from entire.runs.extending import next_period
 from entire.runs.known_clients import known_clients
+from entire.server.budget_plan import Designs, planned_offer
+from entire.server.forecast import forecast
 from entire.server.offer import make_offer
 from entire.server.offer_advice import offer_warnings
+from entire.server.pilot_curve import pilot_curve
 
 
 def period_panel(visit: Visit, books: Books | None) -> Panel | Confirmation:
@@ -188,6 +191,10 @@ def _next(run: Run, books: Books, form: Form) -> Confirmation:
             f"for {counted(config.training.rounds, 'round')}",
         ),
     ]
+    with suppress(InputError):  # Not every run has a forecast.
+        planned = planned_offer(config, profiles, books)
+        expected = forecast(pilot_curve(books, planned, goes_on=True), Designs(planned), [planned.menu.budget])
+        asked.cards += forecast_cards(expected, planned.menu.budget)
     asked.panels = [*asked.panels, menu_part(config, offer)]
     asked.notices = [Notice("warn", one) for one in (*period.warnings, *offer_warnings(config, offer))]
     return asked

@@ -10,11 +10,12 @@ from entire.config.loading import parse_value
 from entire.config.schema import Config
 from entire.console.forms import Field, Form, format_fields, typed
 from entire.console.layout import Link, Notice, Page, Panel
+from entire.console.pilot import data_mark
 from entire.console.visits import Answer, Go, Visit
 from entire.console.workspace import Workspace
 from entire.core.errors import InputError
 from entire.core.text import Sheet, counted
-from entire.data.files import entries, files_are_clients, input_files, training_files
+from entire.data.files import entries, files_are_clients, training_files
 
 if TYPE_CHECKING:
     from entire.runs.builders.columns import DataReport
@@ -87,12 +88,7 @@ def tables(visit: Visit) -> Answer:
     return Page("Choose a table", [Panel("Your tables", lines, forms=[form])], notices=standing_notices(workspace))
 
 
-def _unchanged(config: Config) -> object:
-    files = tuple((file, file.stat().st_mtime_ns) for file in input_files(config))
-    return config.model_dump_json(include={"seed", "data", "privacy"}), files
-
-
-@cached(LRUCache(8), key=_unchanged)
+@cached(LRUCache(8), key=data_mark)
 def _first_rows(config: Config) -> Sheet:
     from entire.tables.reader import read_table  # It loads pandas.
 
@@ -103,7 +99,7 @@ def _first_rows(config: Config) -> Sheet:
     return Sheet(f"The first rows of {path.name}", table.columns, list(zip(*columns, strict=True)), note)
 
 
-@cached(LRUCache(8), key=_unchanged)
+@cached(LRUCache(8), key=data_mark)
 def data_of(config: Config) -> "DataReport":
     from entire.runs.builders.columns import read_data  # It is slow to load.
 
