@@ -137,10 +137,10 @@ def _with_outlook(page: Page, config: Config, pilot: Run | None) -> Page:
     return replace(page, panels=[menu_part(config, offer), others], cards=cards, notices=notices, is_pending=is_pending)
 
 
-def _score_cells(metric: str, one: ExpectedScore | None) -> list[str]:
+def _score_cells(metric: str, one: ExpectedScore | None) -> tuple[str, str]:
     if one is None:
-        return ["–", "–"]
-    return [score_text(metric, one.score), f"{score_text(metric, one.low)} to {score_text(metric, one.high)}"]
+        return "–", "–"
+    return score_text(metric, one.score), f"{score_text(metric, one.low)} to {score_text(metric, one.high)}"
 
 
 def forecast_cards(expected: Forecast | None, budget: float) -> list[Card]:

@@ -174,8 +174,8 @@ def _next(run: Run, books: Books, form: Form) -> Confirmation:
             options = [f"--set={key}={value!r}" for key, value in changes.items()]
             run.job.start("extend", run.folder, f"--budget={changes['period.top_up']!r}", *options)
 
-    config = period.config
-    profiles, added = known_clients(config, run.roster).profiles, run.money(period.added)
+    known, added = known_clients(period.config, run.roster), run.money(period.added)
+    config, profiles = known.config, known.profiles
     offer = make_offer(config, *configured_menu(config), books=books).for_sizes(profiles)
     lines = ["The model goes on from where it is."]
     if books.is_real:
