@@ -51,6 +51,20 @@ def test_partners_end_with_their_money_the_model_and_their_scores(programme, cli
     assert programme.status("a")["paid"] == 30
 
 
+def test_a_partner_sees_its_groups_and_may_say_how_its_dates_are_written(programme):
+    programme.changes = {"data__group": "age", "data__time": "blood pressure"}
+    patients(80, 0).assign(seen=["01/02/2020", "03/04/2021"] * 40).to_csv("a.csv", index=False)
+    programme.invite("a")
+    assert "--day-first or --month-first" in programme.join("a", "--check").err
+    shown = " ".join(programme.join("a", "--check", "--month-first").out.split())
+    for line in (
+        "fewer than 5 groups by 'age'",
+        "the time in 'blood pressure' from: chol, pain, sex, seen",
+        "month first",
+    ):
+        assert line in shown
+
+
 def test_a_plan_may_keep_the_model_with_the_operator(programme, cli):
     programme.changes = {"federation__shares_model": "false"}
     programme.gather().serve()

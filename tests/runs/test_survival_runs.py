@@ -20,6 +20,7 @@ DATA = {"file": "t.csv", "label": "died", "time": "days", "client": "site"}
 def frame(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (rows := followed(360, 0)).to_csv("t.csv", index=False)
+    pd.concat([rows, followed(30, 2).assign(site="idle", died=0)]).to_csv("with_idle.csv", index=False)
     followed(300, 1).to_csv("test.csv", index=False)
     return rows
 
@@ -30,13 +31,14 @@ def corpus(folder, **changes):
 
 def job(**data):
     return {
-        "data": DATA | {"test_file": "test.csv"} | data,
+        "data": DATA | {"file": "with_idle.csv", "test_file": "test.csv"} | data,
         "model": {"name": "linear"},
         "market": {"costs": [1]},
         "training": {"rounds": 12, "workers": 1},
     }
 
 
+@pytest.mark.filterwarnings("ignore:These clients have no event")
 def test_a_run_learns_the_risk_and_reports_the_concordance_of_its_predictions(frame):
     result, test = entire.run(job(), out="run"), pd.read_csv("test.csv")
     risks = entire.load("run").predict(test[["age", "stage"]])
@@ -47,11 +49,11 @@ def test_a_run_learns_the_risk_and_reports_the_concordance_of_its_predictions(fr
     assert result.metrics["concordance"] == pytest.approx(found)
     assert found > best - 0.02
     assert [own.metric for own in result.by_client] == ["concordance"] * 3
-    assert not result.statement.held
+    assert ([own.client for own in result.statement.clients], result.statement.held) == (list("abc"), 0)
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:privacy.insecure_repeatable")
+@pytest.mark.filterwarnings("ignore:privacy.insecure_repeatable", "ignore:These clients have no event")
 @pytest.mark.parametrize("private", [False, True])
 def test_a_resumed_run_ends_as_a_whole_one(frame, tmp_path, private):
     features = [{"column": "age", "mean": 60, "deviation": 10}, {"column": "stage"}]

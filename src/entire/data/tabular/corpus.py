@@ -10,7 +10,6 @@ import pandas as pd
 
 from entire.config.schema import Config
 from entire.core.arrays import Array
-from entire.core.text import listed
 from entire.data.files import files_are_clients, held_out_files, training_files
 from entire.data.rows import Corpus, Rows
 from entire.data.tabular.encoding import Preprocessing, read_preprocessing
@@ -85,13 +84,6 @@ def load_tables(
             warnings.append(_FLATTERS.format(shared.mean(), f"have the {data.group!r} of"))
         elif not data.group and shared.mean() > 0.5:
             warnings.append(_FLATTERS.format(shared.mean(), "equal"))
-    notes = [note for each in encoded for note in each.notes]
-    if (
-        data.time
-        and owners is not None
-        and (idle := set(owners[trained]) - set(owners[trained & (whole.targets[:, 1] > 0)]))
-    ):
-        notes.append(f"These clients have no event to train on, so they add nothing: {listed(sorted(idle))}.")
     return TableCorpus(
         train=whole.subset(np.flatnonzero(trained)),
         test=whole.where(tested),
@@ -104,7 +96,7 @@ def load_tables(
         columns=agreement.columns,
         warnings=warnings,
         described=[client for own in clients.values() for client in own] if are_named and not given else (),
-        notes=notes,
+        notes=[note for each in encoded for note in each.notes],
     )
 
 

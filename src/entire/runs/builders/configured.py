@@ -11,7 +11,8 @@ from entire.config.schema import Config
 from entire.core.arrays import Array
 from entire.core.errors import InputError
 from entire.core.plugins import source_digest
-from entire.data.corpus import deal, load_corpus, set_aside, warned_of_few_positives, without
+from entire.core.text import listed
+from entire.data.corpus import deal, labels_of, load_corpus, set_aside, warned_of_few_positives, without
 from entire.data.files import has_input_files
 from entire.data.partitions import rows_by_owner
 from entire.data.rows import Corpus, Rows
@@ -140,6 +141,12 @@ class ConfiguredBuilder(JobBuilder):
         datasets = deal(config, corpus, len(earlier[0].names) if earlier else None)
         if "clients" not in config.market.model_fields_set:
             config = changed(config, {"market.clients": len(datasets)})
+        # As nodes, they would not sign. Their updates would be zeros, whose pay the screen holds.
+        idle = [name for name, rows in datasets.items() if corpus.task == "survival" and not labels_of(rows).any()]
+        if 0 < len(idle) < len(datasets):
+            config = changed(config, {"population.absent": list(dict.fromkeys([*config.population.absent, *idle]))})
+            told = f"These clients have no event to train on, so they do not sign: {listed(idle)}."
+            self._corpus = corpus = replace(corpus, warnings=[*corpus.warnings, told])
         held = Holdings(
             encoding=corpus.preprocessing,
             test=corpus.test,
