@@ -53,8 +53,8 @@ def pooled_concordance(config):
     frame = pd.DataFrame(inputs, dtype=float).add_prefix("x")
     frame[["time", "event"]] = corpus.train.targets.astype(float)
     train, test = frame.iloc[corpus.train.rows], frame.iloc[corpus.test.rows]
-    with warnings.catch_warnings(action="ignore"):
-        model = CoxPHFitter(penalizer=1e-4).fit(train, "time", "event")
+    with warnings.catch_warnings(action="ignore"):  # Full Newton steps diverge on flchain.
+        model = CoxPHFitter(penalizer=1e-4).fit(train, "time", "event", fit_options={"step_size": 0.3})
     return concordance_index(test["time"], -model.predict_log_partial_hazard(test), test["event"])
 
 
