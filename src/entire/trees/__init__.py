@@ -1,0 +1,1 @@
+"""Boosted trees on tables, with one message a round. Nothing here loads PyTorch."""

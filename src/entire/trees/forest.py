@@ -1,0 +1,165 @@
+"""The model: a linear part and trees, as one vector of numbers."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from entire.core.arrays import Array
+from entire.core.errors import InputError
+from entire.core.weights import Shapes, split
+from entire.trees.kernel import Routes, leaves_of
+from entire.trees.shape import BINS, Shape
+
+DEPTH = 6
+NO_EDGE = float(np.finfo(np.float32).max)
+# A node's fields. Its left child lies `STEP` rows on, and a leaf has 0 there. `SHARE` is of all rows. `AGE` counts the
+# rounds that its tree has grown. An `OPEN` leaf gets a histogram. Its outputs follow, and then its mask.
+STEP, COLUMN, LEVEL, SHARE, AGE, OPEN, FIELDS = range(7)
+_LEAVES_AT_ONCE = 2**22
+
+
+def shapes_of(shape: Shape) -> Shapes:
+    return {
+        "stage": (3,),
+        "edges": (len(shape.numbers), BINS - 2),
+        "linear": (shape.inputs, shape.outputs),
+        "nodes": (-1, FIELDS + shape.outputs + shape.words),
+    }
+
+
+@dataclass(frozen=True)
+class Forest:
+    """The outputs are the linear part's plus a leaf of each tree. The trees from the row `grown` on still grow.
+
+    A number's code is 1 + how many of its column's `edges` it reaches, a category's 1 + its place, and a gap's 0.
+    """
+
+    shape: Shape
+    edges: Array
+    linear: Array
+    nodes: Array
+    fits_line: bool = True
+    has_bins: bool = False
+    grown: int = 0
+
+    @classmethod
+    def first(cls, shape: Shape) -> "Forest":
+        shapes = shapes_of(shape)
+        no_nodes = np.zeros((0, shapes["nodes"][1]))
+        return cls(shape, np.full(shapes["edges"], NO_EDGE), np.zeros(shapes["linear"]), no_nodes)
+
+    @classmethod
+    def read(cls, shape: Shape, vector: Array) -> "Forest":
+        """It may come from a stranger."""
+        try:
+            shapes = shapes_of(shape)
+            cuts = np.cumsum([np.prod(one) for one in list(shapes.values())[:-1]])
+            stage, edges, linear, nodes = (
+                part.reshape(one) for part, one in zip(np.split(vector, cuts), shapes.values(), strict=True)
+            )
+            forest = cls(shape, edges, linear, nodes, bool(stage[0]), bool(stage[1]), int(stage[2]))
+            if np.isfinite(vector).all() and forest._is_sound():
+                return forest
+        except (ValueError, IndexError, OverflowError):
+            pass
+        raise InputError("The model is damaged, or is no forest of this table's columns.")
+
+    def vector(self) -> Array:
+        stage = np.array([self.fits_line, self.has_bins, self.grown], float)
+        return np.concatenate([part.ravel() for part in (stage, self.edges, self.linear, self.nodes)])
+
+    @property
+    def values(self) -> Array:
+        return self.nodes[:, FIELDS : FIELDS + self.shape.outputs]
+
+    @cached_property
+    def cells(self) -> Array:
+        """How many codes each column has."""
+        cells = self.shape.categories + 1
+        cells[self.shape.numbers] = 2 + (self.edges < NO_EDGE).sum(axis=1)
+        return np.asarray(cells)
+
+    @cached_property
+    def offsets(self) -> Array:
+        """Where each column's cells begin in a histogram."""
+        return np.asarray(np.cumsum(self.cells) - self.cells, np.int32)
+
+    @cached_property
+    def leaves(self) -> Array:
+        return np.flatnonzero(self.nodes[:, STEP] == 0)
+
+    @cached_property
+    def open(self) -> Array:
+        return np.flatnonzero(self.nodes[:, OPEN])
+
+    @cached_property
+    def growing(self) -> "Forest":
+        return self.part(self.grown, None)
+
+    def part(self, start: int, end: int | None) -> "Forest":
+        """With the trees of these rows alone."""
+        return replace(self, nodes=self.nodes[start:end], grown=0)
+
+    @cached_property
+    def routes(self) -> Routes:
+        nodes, roots = self.nodes, np.flatnonzero(self.nodes[:, LEVEL] == 0)
+        masks = nodes[:, -self.shape.words :] * (nodes[:, STEP, None] > 0)
+        depths = np.maximum.reduceat(nodes[:, LEVEL], roots) if len(roots) else roots
+        lefts, columns = np.arange(len(nodes)) + nodes[:, STEP], nodes[:, COLUMN]
+        return Routes(
+            lefts.astype(np.int32),
+            columns.astype(np.int32),
+            masks.astype(np.uint32),
+            roots.astype(np.int32),
+            depths.astype(np.int32),
+        )
+
+    def codes(self, columns: Array) -> Array:
+        """Numbers are compared in single precision, as XGBoost compares them."""
+        codes = np.empty(columns.shape, np.uint16)
+        for place in np.flatnonzero(self.shape.categories):
+            codes[:, place] = columns[:, place] + 1
+        for place, edges in zip(self.shape.numbers, self.edges.astype(np.float32), strict=True):
+            numbers = columns[:, place].astype(np.float32)
+            reached = np.searchsorted(edges[edges < NO_EDGE], numbers, side="right")
+            codes[:, place] = np.where(np.isnan(numbers), 0, 1 + reached)
+        return codes
+
+    def add_trees(self, outputs: Array, codes: Array) -> None:
+        """One tree after another, so that adding them in several goes gives the same to the last bit."""
+        length, values = _LEAVES_AT_ONCE // (1 + len(self.routes.roots)), np.ascontiguousarray(self.values)
+        for start in range(0, len(codes), length):
+            for leaves in leaves_of(codes[start : start + length], self.routes):
+                outputs[start : start + length] += values.take(leaves, axis=0)
+
+    def _is_sound(self) -> bool:
+        """Each tree's nodes are its root and its splits' children, and it is no deeper and no wider than ours."""
+        nodes, fields = self.nodes, self.nodes[:, [STEP, COLUMN, LEVEL]]
+        if not (0 <= self.grown <= len(nodes)) or (fields % 1).any() or (fields < 0).any():
+            return False
+        splits, roots = np.flatnonzero(nodes[:, STEP]), np.flatnonzero(nodes[:, LEVEL] == 0)
+        lefts = splits + nodes[splits, STEP].astype(np.int64)
+        children, parents = np.concatenate([lefts, lefts + 1]), np.tile(splits, 2)
+        trees, growing = np.cumsum(nodes[:, LEVEL] == 0), self.growing
+        return bool(
+            np.array_equal(np.sort(np.concatenate([roots, children])), np.arange(len(nodes)))
+            and (trees[children] == trees[parents]).all()
+            and (nodes[children, LEVEL] == nodes[parents, LEVEL] + 1).all()
+            and (nodes[:, LEVEL] <= DEPTH).all()
+            and (nodes[:, COLUMN] < len(self.shape.categories)).all()
+            and (self.grown == len(nodes) or self.grown in roots)
+            and len(growing.routes.roots) <= DEPTH + 1
+            and len(growing.open) < 2**DEPTH
+            and not growing.nodes[growing.open, STEP].any()
+            and (np.diff(self.edges, axis=1) >= 0).all()
+        )
+
+
+def mask_of(goes_right: Array, words: int) -> Array:
+    return np.packbits(np.pad(goes_right, (0, 32 * words - len(goes_right))), bitorder="little").view("<u4")
+
+
+def sides_of(mask: Array, cells: int) -> Array:
+    """Whether each code goes right."""
+    return np.unpackbits(mask.astype("<u4").view(np.uint8), count=cells, bitorder="little").astype(bool)

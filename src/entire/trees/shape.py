@@ -1,0 +1,84 @@
+"""What a table's encoding settles about its forest: the columns, the outputs, and the linear part's inputs."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from entire.core.arrays import Array
+from entire.data.tabular.encoding import Preprocessing
+
+BINS = 64  # Of a column of numbers. The first is for gaps.
+_MOST_CURVATURES = 2_000_000  # Outputs × the square of the linear part's inputs.
+_FURTHEST = 100  # Deviations, for a column without a range.
+_MOST_CHANNELS = 5
+
+
+@dataclass(frozen=True)
+class Shape:
+    """`categories` has each column's number of them, or 0 for numbers. `scales` has its mean, deviation and range."""
+
+    task: str
+    classes: int
+    categories: Array
+    scales: Array
+
+    @classmethod
+    def of(cls, encoding: Preprocessing) -> "Shape":
+        scales = []
+        for feature in encoding.features:
+            mean, deviation = feature.mean or 0, feature.deviation or 1
+            reach = _FURTHEST * deviation
+            scales.append([mean, deviation, *(feature.range or (mean - reach, mean + reach))])
+        categories = np.array([len(feature.categories or ()) for feature in encoding.features])
+        classes = len(encoding.label.categories or ()) if encoding.task == "classification" else 0
+        return cls(encoding.task, classes, categories, np.array(scales, float))
+
+    @property
+    def outputs(self) -> int:
+        """Two classes need one: the log odds of the second."""
+        return self.classes if self.classes > 2 else 1
+
+    @property
+    def directions(self) -> int:
+        """How many gradients a histogram has. Those of more classes are mixed into so many."""
+        return 1 if self.outputs == 1 else _MOST_CHANNELS
+
+    @cached_property
+    def numbers(self) -> Array:
+        """The places of the columns of numbers."""
+        return np.flatnonzero(self.categories == 0)
+
+    @property
+    def words(self) -> int:
+        """Of 32 bits, for a bit for each cell of any column."""
+        return math.ceil(max(BINS, self.categories.max() + 1) / 32)
+
+    @cached_property
+    def linear_columns(self) -> Array:
+        """Numbers first. Past the limit, the columns with the most categories are left to the trees."""
+        order = np.argsort(self.categories, kind="stable")
+        inputs = 1 + np.cumsum(np.maximum(self.categories[order], 1))
+        return order[self.outputs * inputs**2 <= _MOST_CURVATURES]
+
+    @cached_property
+    def linear_starts(self) -> Array:
+        """Where each of those columns' inputs begin, after the constant, and where the last end."""
+        return np.cumsum([1, *np.maximum(self.categories[self.linear_columns], 1)])
+
+    @property
+    def inputs(self) -> int:
+        return int(self.linear_starts[-1])
+
+    def steps(self, column: int) -> tuple[Array, Array]:
+        """A fine staircase that stands for the standardised number: its edges, and the height below each and above all.
+
+        So the linear part is a tree for each column, and can be exported as one.
+        """
+        mean, deviation, *ends = self.scales[column]
+        fineness = 128 if self.task == "regression" else 32
+        low, high = np.rint(fineness * np.arcsinh((np.array(ends) - mean) / deviation))
+        grid = np.arange(low, high + 1) / fineness
+        edges = mean + deviation * np.sinh(grid[1:] - 0.5 / fineness)
+        return edges.astype(np.float32), np.sinh(grid).astype(np.float32)
