@@ -59,7 +59,7 @@ class Client:
         for own in leaves:
             outputs += values.take(own, axis=0)
         gradients, curvatures = self.objective.derivatives(outputs)
-        message.heading[:] = len(outputs), np.square(gradients).sum(), 0
+        message.heading[:] = len(outputs), self.objective.loss(outputs), 0
         if not forest.has_bins:
             message.quantiles[:] = self._quantiles
         if forest.fits_line:
@@ -85,7 +85,7 @@ class Client:
     def _add_line(self, message: Message, line: Array) -> None:
         """The linear part is fitted to the labels, and the trees to what it leaves."""
         (design, rare_pairs), (gradients, curvatures) = self._told, self.objective.derivatives(line)
-        message.heading[1] = np.square(gradients).sum()
+        message.heading[2] = self.objective.loss(line)
         message.slopes[:], hessians = design.sums(gradients, curvatures)
         upper = np.tri(self.shape.inputs, dtype=bool).T
         for told, hessian in zip(message.curvatures, hessians, strict=True):
@@ -99,7 +99,7 @@ class Client:
         terms = np.empty((len(codes), GRADIENT + self.shape.directions), np.float32)
         terms[:, COUNT], terms[:, CURVATURE], terms[:, GRADIENT:] = people, curvatures.sum(axis=1), mixed
         terms[:, SQUARES] = np.square(mixed).sum(axis=1) * self._likeness(mixed)
-        slots = np.full(len(growing.nodes), -1, np.int32)
+        slots = np.full(len(growing.nodes) + 1, -1, np.int32)
         slots[growing.open] = np.arange(len(growing.open))
         sums, figures = np.zeros((message.leaves.shape[1], len(slots))), (people, *gradients.T, *curvatures.T)
         for own in leaves:

@@ -13,7 +13,7 @@ from entire.trees.forest import AGE, COLUMN, DEPTH, FIELDS, LEVEL, NO_EDGE, OPEN
 from entire.trees.message import Message, most_histograms
 from entire.trees.shape import BINS, Shape
 
-K = dict(rate=1.0, lam=1.0, start=0.25, rough=0.01, stop=1.0, decay=0.3, mean=1.0, clip=2.0, cap=0.5)
+K = dict(until=.6, slope=1.0, gmin=.25, gp=0.0, M=1, fade=0.0, low=.3, off=.25, pw=1.0, alpha=1.0, rate=1.0, lam=1.0, start=5, forget=3, rough=0.01, stop=.4, decay=0.3, mean=1.0, clip=2.0, cap=0.5)
 
 
 class Grower:
@@ -21,13 +21,16 @@ class Grower:
         self._shape, self._fractions, self._rows, self._rounds, self._state = shape, fractions, rows, rounds, state
         self._pictures = Memory()
         self._pictures.start(fractions, np.zeros(ridge.picture_size(shape)), Scope(state, "pictures"))
-        self._mass = self._spread = 0.0
-        self._q = {}
+        self._mass = self._spread = self._pic = 0.0
+        self._q, self._l, self._line = {}, {}, np.zeros(len(fractions))
 
     def hear(self, forest: Forest, index: int, update: Array, chance: float) -> Array:
         message = Message.of(update, forest)
         if forest.fits_line:
-            self._pictures.add(index, ridge.picture(message, forest), chance)
+            self._pic = self._pic + self._fractions[index] / chance * ridge.picture(message, forest)
+        self._l[index] = message.heading[1] / message.rows
+        if forest.fits_line:
+            self._line[index] = message.heading[2] / message.rows
         if not forest.has_bins:
             self._q[index] = message.quantiles.copy()
         self._mass += self._fractions[index] / chance
@@ -45,18 +48,33 @@ class Grower:
             sums = Message.of(step.astype(np.float64) * self._rows * mass / spread, forest)
             rate = K["rate"] * min(1, math.sqrt(50 / self._rounds)) * mass * st["m1"] / st["m2"]
             rate *= min(1, (self._rounds - number + 1) / (K["decay"] * self._rounds))
+            splits.K['g'] = max(K['gmin'], st.get('rho', 1) ** K['gp'])
             after = grown(forest, sums, rate, self._rows, np.random.default_rng(number))
+        if not forest.fits_line:
+            st["losses"] = st.get("losses", np.zeros(len(self._fractions)))
+            for i, l in self._l.items():
+                st["losses"][i] = l
+            seen = (st["losses"] > 0) & (self._line > 0)
+            st["rho"] = min(st.get("rho", 1), (self._fractions * st["losses"])[seen].sum() / (self._fractions * self._line)[seen].sum())
+            if number < K["until"] * self._rounds:
+                was = st.get("alpha", 1.0)
+                want = max(K["low"], min(1, K["off"] + K["slope"] * st["rho"]))
+                st["alpha"] = max(min(was, want), was - K["fade"])
+                after = replace(after, linear=after.linear * st["alpha"] / was)
+        self._l = {}
         if forest.fits_line:
-            self._pictures.finish()
-            fit = ridge.fitted(self._pictures._mean, forest, self._rows, st.get("ridge", 1.0))
+            st["pic"] = st.get("pic", 0) * (1 - 1 / number) ** K["forget"] + self._pic
+            self._pic = 0.0
+            fit = ridge.fitted(st["pic"] / st["pic"][0], forest, self._rows, st.get("ridge", 1.0))
             st["ridge"] = fit.ridge
-            gain = fit.gain / min(1, sum([mass * mass / spread])) ** 2
-            st["calm"] = st.get("calm", 0) + 1 if gain < 0.05 + 1e-5 * self._rows else 0
-            done = (st["calm"] >= 2 and fit.heard > 0.999) or number >= K["stop"] * self._rounds
+            done = number >= K["stop"] * self._rounds
             after = replace(after, linear=fit.linear, fits_line=not done)
+            if done and K["alpha"] < 1:
+                after = replace(after, linear=K["alpha"] * fit.linear)
+            st["line_loss"] = fit.loss
             if done:
                 st["done"] = number
-            if not forest.has_bins and (done or (fit.heard > 0.8 and gain < K["rough"] * self._rows) or number >= K["start"] * self._rounds):
+            if not forest.has_bins and (number >= K["start"]):
                 root = np.zeros((1, forest.nodes.shape[1]))
                 root[0, [SHARE, OPEN]] = 1
                 st["began"] = number
@@ -90,8 +108,13 @@ def grown(forest: Forest, sums: Message, rate: float, rows: float, rng) -> Fores
     moving = nodes[growing.leaves, LEVEL] > 0
     if outputs > 1:
         steps *= (outputs - 1) / outputs
-    nodes[growing.leaves[moving], FIELDS : FIELDS + outputs] += rate * min(K["cap"], 1 / max(1, len(roots) - 1)) * steps[moving]
-    found = dict(zip(growing.open.tolist(), splits.best_splits(sums.histograms, forest, rng), strict=True))
+    nodes[growing.leaves[moving], FIELDS : FIELDS + outputs] += rate * min(K["cap"], 1 / max(1, len(roots) - 1) ** K["pw"]) * steps[moving]
+    more = int(K["M"]) - 1
+    slots = np.append(np.arange(len(growing.open)), np.full(more, len(growing.open) - 1))
+    places = np.append(growing.open, len(nodes) + np.arange(more))
+    roots = np.append(roots, len(nodes) + np.arange(more))
+    nodes = np.vstack([nodes, *[nodes[-1:]] * more])
+    found = dict(zip(places.tolist(), splits.best_splits(sums.histograms[slots], nodes[places, LEVEL], forest, rng), strict=True))
     done, trees = [forest.nodes[: forest.grown]], []
     for root, tree in zip(roots, np.split(nodes, roots[1:]), strict=True):
         children = []
@@ -107,7 +130,6 @@ def grown(forest: Forest, sums: Message, rate: float, rows: float, rng) -> Fores
         tree[:, AGE] += len(tree) > 1
         tree[:, OPEN] = (tree[:, STEP] == 0) & (tree[:, AGE] < DEPTH) & (tree[:, SHARE] * rows >= 2 * splits.K["leaf"])
         (done if tree[0, AGE] > DEPTH else trees).append(tree)
-    if len(trees[-1]) > 1:
-        trees.append(np.zeros((1, nodes.shape[1])))
+    trees = [tree for tree in trees if len(tree) > 1] + [np.zeros((1, nodes.shape[1]))]
     trees[-1][0, [SHARE, OPEN]] = 1
     return replace(forest, nodes=np.vstack(done + trees), grown=sum(map(len, done)))

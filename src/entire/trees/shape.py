@@ -15,6 +15,9 @@ _FURTHEST = 100  # Deviations, for a column without a range.
 _MOST_CHANNELS = 5
 
 
+K = dict(soft=1000.0)
+
+
 @dataclass(frozen=True)
 class Shape:
     """`categories` has each column's number of them, or 0 for numbers. `scales` has its mean, deviation and range."""
@@ -81,4 +84,4 @@ class Shape:
         low, high = np.rint(fineness * np.arcsinh((np.array(ends) - mean) / deviation))
         grid = np.arange(low, high + 1) / fineness
         edges = mean + deviation * np.sinh(grid[1:] - 0.5 / fineness)
-        return edges.astype(np.float32), np.sinh(grid).astype(np.float32)
+        return edges.astype(np.float32), (K['soft'] * np.arcsinh(np.sinh(grid) / K['soft'])).astype(np.float32)

@@ -8,7 +8,7 @@ from entire.core.arrays import Array
 from entire.trees.forest import Forest
 from entire.trees.message import COUNT, CURVATURE, GRADIENT, SQUARES
 
-K = dict(base=0.0, per_log=1.0, cat=0.64, leaf=8, jitter=0.0, deep=1.0)
+K = dict(df=1.0, gain=0, plain=0, cellj=0.0, base=0.0, per_log=1.0, cat=0.64, leaf=8, jitter=0.0, deep=1.0)
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Split:
     share: float
 
 
-def best_splits(histograms: Array, forest: Forest, rng) -> list[Split | None]:
+def best_splits(histograms: Array, levels, forest: Forest, rng) -> list[Split | None]:
     """For histograms in rows. A split is judged by how many deviations its sides' gradients lie apart."""
     count, columns = len(histograms), np.repeat(np.arange(len(forest.cells)), forest.cells)
     totals, gaps = histograms[:, : forest.cells[0]].sum(axis=1, keepdims=True), histograms[:, forest.offsets]
@@ -32,11 +32,15 @@ def best_splits(histograms: Array, forest: Forest, rng) -> list[Split | None]:
     choices = np.maximum(np.add.reduceat(is_filled, forest.offsets, axis=1) - 1, 1)
     by_chance = K["base"] + K["per_log"] * np.log(len(forest.cells) * np.where(forest.shape.categories, 1, choices))
     by_chance += K["cat"] * (forest.shape.categories > 0) * (choices - 1)
-    by_chance *= np.where(forest.growing.nodes[forest.growing.open, 2] > 0, K["deep"], 1)[:, None]
+    by_chance *= np.where(levels > 0, K["deep"], 1)[:, None]
+    free = min(max(1, forest.shape.outputs - 1), forest.shape.directions)
+    by_chance = K['g'] * (by_chance + K['df'] * K['per_log'] * (free - 1)) / free
     ways = [below, below + gaps[:, columns]] if gaps[:, :, COUNT].any() else [below]
-    scores = np.stack([_score(left, totals) - by_chance[:, columns] for left in ways], axis=1)
+    scores = np.stack([_score(left, totals, by_chance[:, columns]) for left in ways], axis=1)
     if K["jitter"]:
-        scores *= np.where(rng.random((count, 1, len(forest.cells))) < K["jitter"], 0.3, 1)[:, :, columns]
+        scores *= np.exp(K["jitter"] * rng.standard_normal((count, 1, len(forest.cells))))[:, :, columns]
+    if K["cellj"]:
+        scores *= 1 - K["cellj"] * rng.random(scores.shape, dtype=np.float32)
     splits: list[Split | None] = []
     for slot, best in enumerate(scores.reshape(count, -1).argmax(axis=1)):
         way, cell = divmod(int(best), len(columns))
@@ -73,11 +77,14 @@ def _in_order(histograms: Array, totals: Array, forest: Forest, columns: Array) 
     return order
 
 
-def _score(left: Array, totals: Array) -> Array:
+def _score(left: Array, totals: Array, chance) -> Array:
     """The variance is the larger of two estimates. One outlier misleads the first, and a lack of positives the second."""
     part = (left[:, :, CURVATURE] / np.maximum(totals[:, :, CURVATURE], 1e-30)).clip(0, 1)
     contrast = np.square(left[:, :, GRADIENT:] - part[:, :, None] * totals[:, :, GRADIENT:]).sum(axis=2)
     squares, own = totals[:, :, SQUARES], left[:, :, SQUARES]
     variance = np.maximum(squares * part * (1 - part), own * (1 - part) ** 2 + (squares - own) * part**2)
+    if K['plain']:
+        variance = squares * part * (1 - part)
     fewer = np.minimum(left[:, :, COUNT], totals[:, :, COUNT] - left[:, :, COUNT])
-    return np.asarray(np.where(fewer >= K["leaf"], contrast / np.maximum(variance, 1e-30), -np.inf))
+    excess = contrast - chance * variance
+    return np.asarray(np.where(fewer >= K["leaf"], excess / np.maximum(squares * part * (1 - part) if K["gain"] else variance, 1e-30), -np.inf))

@@ -33,6 +33,9 @@ def told_leaves(leaves: Array, codes: Array, trees: Forest, floor: Floor) -> Arr
     """Each (tree, row)'s leaf, if too few rows on one side of a split go with those on the other."""
     if floor.min_count == 1:
         return leaves
+    if K["rest"]:
+        counts = sum(np.bincount(own, floor.people, len(trees.nodes)) for own in leaves)
+        return np.where(floor.is_met(counts)[leaves], leaves, np.int32(len(counts)))
     routes, levels, is_split = trees.routes, trees.nodes[:, LEVEL], trees.nodes[:, STEP] > 0
     splits = [np.flatnonzero(is_split & (levels == level)) for level in range(routes.depths.max(initial=0))]
     counts = sum(np.bincount(own, floor.people, len(levels)) for own in leaves)
@@ -139,7 +142,7 @@ class RarePairs:
         seldom, nearly_always = floor.is_short(together), floor.is_short(fewer - together)
         told = np.where(seldom, by_chance.clip(1, most), fewer - (fewer - by_chance).clip(1, most))
         is_rare, roots = seldom | nearly_always, np.sqrt(np.maximum(alone, 1))
-        damping = DAMP * np.sqrt(is_rare.sum(axis=1)) / np.maximum(alone[:, 0], 1)
+        damping = K["damp"] * np.sqrt(is_rare.sum(axis=1)) / np.maximum(alone[:, 0], 1)
         return cls(inputs, usual, is_rare, told * np.outer(signs, signs) / (roots * roots.T), damping)
 
     def hide(self, curvature: Array) -> None:
@@ -151,4 +154,4 @@ class RarePairs:
         curvature[block] += self.is_rare * (suggested - beyond_usual) + np.diag(self.damping * own)
 
 
-DAMP = 1.0
+K = dict(rest=1, damp=1.0)
