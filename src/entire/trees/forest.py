@@ -7,11 +7,12 @@ import numpy as np
 
 from entire.core.arrays import Array
 from entire.core.errors import InputError
-from entire.core.weights import Shapes, split
+from entire.core.weights import Shapes
 from entire.trees.kernel import Routes, leaves_of
-from entire.trees.shape import BINS, Shape
+from entire.trees.shape import BINS, DEPTH, Shape
 
-DEPTH = 6
+MOST_NEW_TREES = 3  # In a round.
+MOST_GROWING = MOST_NEW_TREES * DEPTH + 1
 NO_EDGE = float(np.finfo(np.float32).max)
 # A node's fields. Its left child lies `STEP` rows on, and a leaf has 0 there. `SHARE` is of all rows. `AGE` counts the
 # rounds that its tree has grown. An `OPEN` leaf gets a histogram. Its outputs follow, and then its mask.
@@ -21,7 +22,8 @@ _LEAVES_AT_ONCE = 2**22
 
 def shapes_of(shape: Shape) -> Shapes:
     return {
-        "stage": (3,),
+        "stage": (4,),
+        "level": (shape.outputs,),
         "edges": (len(shape.numbers), BINS - 2),
         "linear": (shape.inputs, shape.outputs),
         "nodes": (-1, FIELDS + shape.outputs + shape.words),
@@ -30,24 +32,28 @@ def shapes_of(shape: Shape) -> Shapes:
 
 @dataclass(frozen=True)
 class Forest:
-    """The outputs are the linear part's plus a leaf of each tree. The trees from the row `grown` on still grow.
+    """The outputs are `level` + `line_weight` × the linear part's + a leaf of each tree.
+
+    The trees from the row `grown` of `nodes` on still grow.
 
     A number's code is 1 + how many of its column's `edges` it reaches, a category's 1 + its place, and a gap's 0.
     """
 
     shape: Shape
+    level: Array
     edges: Array
     linear: Array
     nodes: Array
     fits_line: bool = True
     has_bins: bool = False
     grown: int = 0
+    line_weight: float = 1.0
 
     @classmethod
     def first(cls, shape: Shape) -> "Forest":
         shapes = shapes_of(shape)
-        no_nodes = np.zeros((0, shapes["nodes"][1]))
-        return cls(shape, np.full(shapes["edges"], NO_EDGE), np.zeros(shapes["linear"]), no_nodes)
+        level, linear, nodes = (np.zeros(one) for one in (shape.outputs, shapes["linear"], (0, shapes["nodes"][1])))
+        return cls(shape, level, np.full(shapes["edges"], NO_EDGE), linear, nodes)
 
     @classmethod
     def read(cls, shape: Shape, vector: Array) -> "Forest":
@@ -55,10 +61,10 @@ class Forest:
         try:
             shapes = shapes_of(shape)
             cuts = np.cumsum([np.prod(one) for one in list(shapes.values())[:-1]])
-            stage, edges, linear, nodes = (
+            stage, level, edges, linear, nodes = (
                 part.reshape(one) for part, one in zip(np.split(vector, cuts), shapes.values(), strict=True)
             )
-            forest = cls(shape, edges, linear, nodes, bool(stage[0]), bool(stage[1]), int(stage[2]))
+            forest = cls(shape, level, edges, linear, nodes, bool(stage[0]), bool(stage[1]), int(stage[2]), stage[3])
             if np.isfinite(vector).all() and forest._is_sound():
                 return forest
         except (ValueError, IndexError, OverflowError):
@@ -66,8 +72,8 @@ class Forest:
         raise InputError("The model is damaged, or is no forest of this table's columns.")
 
     def vector(self) -> Array:
-        stage = np.array([self.fits_line, self.has_bins, self.grown], float)
-        return np.concatenate([part.ravel() for part in (stage, self.edges, self.linear, self.nodes)])
+        stage = np.array([self.fits_line, self.has_bins, self.grown, self.line_weight], float)
+        return np.concatenate([part.ravel() for part in (stage, self.level, self.edges, self.linear, self.nodes)])
 
     @property
     def values(self) -> Array:
@@ -149,8 +155,8 @@ class Forest:
             and (nodes[:, LEVEL] <= DEPTH).all()
             and (nodes[:, COLUMN] < len(self.shape.categories)).all()
             and (self.grown == len(nodes) or self.grown in roots)
-            and len(growing.routes.roots) <= DEPTH + 1
-            and len(growing.open) < 2**DEPTH
+            and len(growing.routes.roots) <= MOST_GROWING
+            and len(growing.open) <= self.shape.most_open
             and not growing.nodes[growing.open, STEP].any()
             and (np.diff(self.edges, axis=1) >= 0).all()
         )

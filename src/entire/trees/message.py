@@ -7,20 +7,18 @@ import numpy as np
 
 from entire.core.arrays import Array
 from entire.core.weights import Shapes, split
-from entire.trees.forest import DEPTH, Forest
-from entire.trees.shape import BINS, Shape
+from entire.trees.forest import MOST_GROWING, Forest
+from entire.trees.shape import BINS, DEPTH, GRADIENT, Shape
 
-# A histogram's channels: a cell's rows, or its people if there are groups, and their sums of the loss's curvature, of
-# its gradient's square, and of its gradient in each direction.
-COUNT, CURVATURE, SQUARES, GRADIENT = range(4)
-MOST_HISTOGRAM_BYTES = 2**24
+# The heading: the rows, and their people; the loss under the model, and under its linear part; the gradients' squares;
+# and how the labels correlate with the model's outputs.
+ROWS, PEOPLE, LOSS, LINE_LOSS, ERRORS, AGREEMENT = range(6)
 
 
 @dataclass(frozen=True)
 class Message:
     """Views of the vector. A part that the model does not ask for is empty.
 
-    `heading` has the number of rows, their gradients' squares, and how the labels correlate with the model's outputs.
     `quantiles` has means of neighbouring numbers, and then whether the column has any. `slopes` and `curvatures` are
     the linear part's gradient and the upper triangle of each output's Hessian. Each of `leaves` has a count, and then
     the gradient and the curvature for each output. `histograms` is by (open leaf, cell, channel).
@@ -39,31 +37,24 @@ class Message:
 
     @property
     def rows(self) -> float:
-        return float(self.heading[0])
+        return float(self.heading[ROWS])
 
 
 def empty_message(forest: Forest) -> Array:
     return np.zeros(sum(map(math.prod, _shapes(forest).values())), np.float32)
 
 
-def most_histograms(forest: Forest) -> int:
-    """Of a very wide table, only the largest leaves are split."""
-    return min(2**DEPTH - 1, max(1, MOST_HISTOGRAM_BYTES // (4 * math.prod(_shapes(forest)["histograms"][1:]))))
-
-
 def most_bytes(shape: Shape) -> int:
     """That a message on this table can have."""
-    cells = int(np.where(shape.categories, shape.categories + 1, BINS).sum())
-    one = 4 * cells * (GRADIENT + shape.directions)
-    leaves = 4 * 2 ** (DEPTH + 1) * (1 + 2 * shape.outputs)
-    return empty_message(Forest.first(shape)).nbytes + leaves + min((2**DEPTH - 1) * one, max(one, MOST_HISTOGRAM_BYTES))
+    leaves = 4 * MOST_GROWING * 2**DEPTH * (1 + 2 * shape.outputs)
+    return empty_message(Forest.first(shape)).nbytes + leaves + shape.most_open * shape.histogram_bytes
 
 
 def _shapes(forest: Forest) -> Shapes:
     shape, growing = forest.shape, forest.growing
     lines = shape.outputs * forest.fits_line
     return {
-        "heading": (3,),
+        "heading": (AGREEMENT + 1,),
         "quantiles": (len(shape.numbers) * (not forest.has_bins), BINS + 1),
         "slopes": (lines, shape.inputs),
         "curvatures": (lines, shape.inputs * (shape.inputs + 1) // 2),

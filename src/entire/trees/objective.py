@@ -1,35 +1,57 @@
-"""The loss's gradient and curvature in each row's outputs."""
+"""The loss on one client's labels, with its gradient and curvature in each row's outputs."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from entire.core.arrays import Array
 from entire.evaluation.predictions import softmax
+from entire.evaluation.survival import RiskSets, cox_terms
 from entire.trees.shape import Shape
 
+# Times the gradient's square. A confident mistake has no curvature, and Newton's step for it would have no bound.
+LEAST_CURVATURE = 0.4
 
-K = dict(hf=.4)
+
+class Terms(NamedTuple):
+    """The loss is summed over the rows. The arrays are by (row, output)."""
+
+    loss: float
+    gradients: Array
+    curvatures: Array
 
 
 class Objective:
-    """One client's labels. Its loss is cross-entropy, half the squared error, or Cox's partial likelihood."""
+    """Cross-entropy, half the squared error, or Cox's partial likelihood."""
 
-    def __init__(self, shape: Shape, targets: Array) -> None:
-        self._shape, self._targets = shape, targets
+    def __init__(self, shape: Shape, targets: Array, class_weights: Sequence[float] | None = None) -> None:
+        self._shape, self._weights = shape, np.array(class_weights)[targets, None] if class_weights else None
         if shape.classes:
-            self.labels = (targets[:, None] == np.arange(shape.classes)[-shape.outputs :]).astype(np.float32)
+            self._labels = (targets[:, None] == np.arange(shape.classes)[-shape.outputs :]).astype(np.float32)
         else:
-            self.labels = targets[:, -1:].astype(np.float64)
+            self._labels = targets[:, -1:].astype(np.float64)
+        self._risk_sets = RiskSets(*targets.T) if shape.task == "survival" else None
 
-    def derivatives(self, outputs: Array) -> tuple[Array, Array]:
+    def terms(self, outputs: Array) -> Terms:
         if self._shape.task == "regression":
-            return outputs - self.labels, np.ones_like(outputs)
+            errors = outputs - self._labels
+            return Terms(float(np.vdot(errors, errors)) / 2, errors, np.ones_like(errors))
+        if self._risk_sets:
+            loss, gradient, curvature = cox_terms(outputs, self._risk_sets)
+            return Terms(loss, gradient[:, None], np.maximum(curvature, LEAST_CURVATURE * gradient**2)[:, None])
         chances = softmax(outputs) if self._shape.outputs > 1 else 1 / (1 + np.exp(-outputs.clip(-50, 50)))
-        gradients = chances - self.labels
-        return gradients, np.maximum(chances * (1 - chances), K['hf'] * gradients**2)
+        gradients = chances - self._labels
+        curvatures = np.maximum(chances * (1 - chances), LEAST_CURVATURE * gradients**2)
+        losses = -np.log1p(-np.abs(gradients).max(axis=1, keepdims=True).clip(max=1 - 1e-12))
+        if self._weights is not None:
+            losses, gradients, curvatures = (self._weights * part for part in (losses, gradients, curvatures))
+        return Terms(float(losses.sum()), gradients, curvatures)
 
-    def loss(self, outputs):
-        g, _ = self.derivatives(outputs)
-        if self._shape.task == "regression":
-            return np.square(g).sum()
-        miss = np.abs(g) if g.shape[1] == 1 else -g.min(axis=1)
-        return -np.log1p(-miss.clip(max=1 - 1e-12)).sum()
+    def agreement(self, outputs: Array) -> float:
+        """The correlation of the outputs with the labels. It ignores their means, which differ between honest clients."""
+        labels = -self.terms(0 * outputs).gradients if self._risk_sets else self._labels
+        scores = softmax(outputs) if self._shape.outputs > 1 else outputs
+        scores, labels = scores - scores.mean(axis=0), labels - labels.mean(axis=0)
+        spreads = float(np.vdot(scores, scores)), float(np.vdot(labels, labels))
+        return float(np.vdot(scores, labels) / np.sqrt(np.prod(spreads))) if min(spreads) > 1e-12 else 0.0

@@ -1,6 +1,6 @@
-"""The linear part, from each client's latest quadratic picture of its own loss (incremental Newton).
+"""The linear part, by Newton's method on a running mean of the clients' quadratic pictures of their losses.
 
-A picture stays good while the coefficients stay near, so the fit ends at the pooled one whoever takes part how often.
+A picture stays good while the coefficients stay near, so the mean comes to hold every client, whoever was there last.
 """
 
 from dataclasses import dataclass
@@ -9,68 +9,57 @@ import numpy as np
 
 from entire.core.arrays import Array
 from entire.trees.forest import Forest
-from entire.trees.message import Message
-from entire.trees.shape import Shape
+from entire.trees.message import LINE_LOSS, Message
 
-K = dict(c2=.8, cm=.5, coupling=1.5, least=0.01, evidence=True)
-
-
-def picture_size(shape: Shape) -> int:
-    return 3 + shape.outputs * shape.inputs * (shape.inputs + 3) // 2
+_COUPLING = 1.5  # Many classes' Hessians leave out how the classes act on each other, which can double them.
+_TWO_CLASSES, _MANY_CLASSES = 0.8, 0.5  # Times the evidence's ridge, which is too strong where classes separate.
 
 
 def picture(message: Message, forest: Forest) -> Array:
-    """A 1, c, b and H, for a mean loss near (c − 2·b·w + w·H·w) / 2. Pictures can be averaged."""
+    """A 1, c, b and H, for a mean loss near c − b·w + w·H·w / 2. Pictures can be averaged."""
     shape, at = forest.shape, forest.linear.T
-    curvatures = message.curvatures.astype(np.float64) * (K["coupling"] if shape.outputs > 1 else 1)
-    hessians = _convex(_whole(curvatures, shape.inputs))
-    curvatures, pulls = hessians[:, *np.triu_indices(shape.inputs)], np.einsum("kij,kj->ki", hessians, at) - message.slopes
-    constant = message.heading[2] + np.sum((pulls - message.slopes) * at)
-    return np.concatenate([[message.rows, constant], pulls.ravel(), curvatures.ravel(), message.heading[2:]]) / message.rows
+    hessians = _convex(whole(message.curvatures, shape.inputs)) * (_COUPLING if shape.outputs > 1 else 1)
+    if shape.task == "survival":  # Each site has a baseline of its own.
+        hessians -= hessians[:, :, :1] * hessians[:, :1] / (hessians[:, :1, :1] + 1e-30)
+    pulls = np.einsum("kij,kj->ki", hessians, at) - message.slopes
+    constant = message.heading[LINE_LOSS] + np.sum((pulls - message.slopes) * at) / 2
+    upper = hessians[:, *np.triu_indices(shape.inputs)]
+    return np.concatenate([[message.rows, constant], pulls.ravel(), upper.ravel()]) / message.rows
 
 
 @dataclass(frozen=True)
 class Fit:
-    """The coefficients, their ridge, and the share of the rows that was heard. `gain` is the last step's, in nats."""
+    """The coefficients, their ridge, and the mean of their outputs."""
 
     linear: Array
     ridge: float
-    heard: float
-    gain: float
-    loss: float
+    mean: Array
 
 
-def fitted(mean: Array, forest: Forest, rows: float, ridge: float) -> Fit:
-    """From the mean of all pictures. The ridge follows MacKay's (1992) evidence rule."""
-    shape, (heard, constant) = forest.shape, mean[:2]
-    pulls, upper = (rows * part.reshape(shape.outputs, -1) for part in np.split(mean[2:-1], [forest.linear.size]))
-    hessians = _whole(upper, shape.inputs)
-    totals = hessians[:, :1, 0] + 1e-6
-    centres, levels = hessians[:, 0, 1:] / totals, pulls[:, :1] / totals
+def fitted(pictures: Array, forest: Forest, rows: float, ridge: float) -> Fit:
+    """From a weighted sum of pictures. The ridge follows MacKay's (1992) evidence rule, from its last value."""
+    shape, sums = forest.shape, pictures * (rows / pictures[0])
+    pulls, upper = (part.reshape(shape.outputs, -1) for part in np.split(sums[2:], [forest.linear.size]))
+    hessians = whole(upper, shape.inputs)
+    totals = hessians[:, :1, 0] + (np.inf if shape.task == "survival" else 1e-6)
+    centres, means = hessians[:, 0, 1:] / totals, pulls[:, :1] / totals
     strengths, axes = np.linalg.eigh(hessians[:, 1:, 1:] - centres[:, :, None] * hessians[:, None, 0, 1:])
-    strengths = np.abs(strengths)
-    along = np.einsum("kij,ki->kj", axes, pulls[:, 1:] - centres * pulls[:, :1])
-    variance = 1.0
+    strengths, along = np.abs(strengths), np.einsum("kij,ki->kj", axes, pulls[:, 1:] - centres * pulls[:, :1])
+    noise = _MANY_CLASSES if shape.outputs > 1 else _TWO_CLASSES if shape.classes else 1.0
     for _ in range(20 if shape.task == "regression" else 2):
-        slopes = along / (strengths + ridge)
-        free = np.sum(strengths / (strengths + ridge))
+        slopes, free = along / (strengths + ridge), np.sum(strengths / (strengths + ridge))
         if shape.task == "regression":
-            left = rows * constant - np.sum(levels * pulls[:, :1]) - np.sum(slopes * (2 * along - strengths * slopes))
-            variance = max(left, 1e-9 * rows) / max(1.0, heard * rows - 1 - free)
-        if K["evidence"]:
-            ridge = float(np.clip((1 if not shape.classes else K['c2'] if shape.outputs == 1 else K['cm']) * variance * (free + 1) / (np.sum(slopes**2) + variance), K["least"], 1e4))
+            left = 2 * sums[1] - np.sum(means * pulls[:, :1]) - np.sum(slopes * (2 * along - strengths * slopes))
+            noise = max(left, 1e-9 * rows) / max(1.0, rows - 1 - free)
+        ridge = float(np.clip(noise * (free + 1) / (np.sum(slopes**2) + noise), 0.01, 1e4))
     slopes = np.einsum("kij,kj->ki", axes, along / (strengths + ridge))
-    linear = np.hstack([levels - np.sum(centres * slopes, axis=1, keepdims=True), slopes])
-    change = linear - forest.linear.T
-    gain = abs(np.einsum("ki,kij,kj", change, hessians, change)) / (2 * variance)
-    loss = variance if shape.task == 'regression' else mean[-1] / heard
-    return Fit(linear.T, ridge, float(heard), float(gain), float(loss))
+    return Fit(np.hstack([means - np.sum(centres * slopes, axis=1, keepdims=True), slopes]).T, ridge, means[:, 0])
 
 
-def _whole(upper: Array, inputs: int) -> Array:
-    whole, (rows, columns) = np.empty((len(upper), inputs, inputs)), np.triu_indices(inputs)
-    whole[:, rows, columns] = whole[:, columns, rows] = upper
-    return whole
+def whole(upper: Array, inputs: int) -> Array:
+    matrices, (rows, columns) = np.empty((len(upper), inputs, inputs)), np.triu_indices(inputs)
+    matrices[:, rows, columns] = matrices[:, columns, rows] = upper
+    return matrices
 
 
 def _convex(hessians: Array) -> Array:
@@ -79,5 +68,5 @@ def _convex(hessians: Array) -> Array:
         np.linalg.cholesky(hessians + 1e-6 * hessians[:, :1, :1] * np.eye(hessians.shape[1]))
     except np.linalg.LinAlgError:
         strengths, axes = np.linalg.eigh(hessians)
-        return np.asarray(axes * np.abs(strengths)[:, None] @ axes.mT)
+        return np.asarray(axes * np.abs(strengths)[:, None] @ axes.swapaxes(1, 2))
     return hessians

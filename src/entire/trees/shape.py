@@ -10,12 +10,14 @@ from entire.core.arrays import Array
 from entire.data.tabular.encoding import Preprocessing
 
 BINS = 64  # Of a column of numbers. The first is for gaps.
+DEPTH = 6
+# A histogram's channels: a cell's rows, or its people if there are groups, and their sums of the loss's curvature, of
+# its gradient's square, and of its gradient in each direction.
+COUNT, CURVATURE, SQUARES, GRADIENT = range(4)
+MOST_HISTOGRAM_BYTES = 2**24
 _MOST_CURVATURES = 2_000_000  # Outputs × the square of the linear part's inputs.
 _FURTHEST = 100  # Deviations, for a column without a range.
 _MOST_CHANNELS = 5
-
-
-K = dict(soft=1000.0)
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,16 @@ class Shape:
     def directions(self) -> int:
         """How many gradients a histogram has. Those of more classes are mixed into so many."""
         return 1 if self.outputs == 1 else _MOST_CHANNELS
+
+    @cached_property
+    def histogram_bytes(self) -> int:
+        """At most, of one leaf's."""
+        return 4 * int(np.where(self.categories, self.categories + 1, BINS).sum()) * (GRADIENT + self.directions)
+
+    @property
+    def most_open(self) -> int:
+        """Leaves with a histogram. Past that, the largest are chosen."""
+        return int(np.clip(MOST_HISTOGRAM_BYTES // self.histogram_bytes, 2, 2 ** (DEPTH + 1)))
 
     @cached_property
     def numbers(self) -> Array:
@@ -84,4 +96,4 @@ class Shape:
         low, high = np.rint(fineness * np.arcsinh((np.array(ends) - mean) / deviation))
         grid = np.arange(low, high + 1) / fineness
         edges = mean + deviation * np.sinh(grid[1:] - 0.5 / fineness)
-        return edges.astype(np.float32), (K['soft'] * np.arcsinh(np.sinh(grid) / K['soft'])).astype(np.float32)
+        return edges.astype(np.float32), np.sinh(grid).astype(np.float32)

@@ -6,9 +6,11 @@ import numpy as np
 
 from entire.core.arrays import Array
 from entire.trees.forest import Forest
-from entire.trees.message import COUNT, CURVATURE, GRADIENT, SQUARES
+from entire.trees.shape import COUNT, CURVATURE, GRADIENT, SQUARES
 
-K = dict(df=1.0, gain=0, plain=0, cellj=0.0, base=0.0, per_log=1.0, cat=0.64, leaf=8, jitter=0.0, deep=1.0)
+LEAST_LEAF = 8
+_PER_LOG, _PER_CATEGORY = 1.2, 0.64
+_COLUMN_LUCK, _CELL_LUCK = 0.5, 0.3
 
 
 @dataclass(frozen=True)
@@ -20,27 +22,20 @@ class Split:
     share: float
 
 
-def best_splits(histograms: Array, levels, forest: Forest, rng) -> list[Split | None]:
-    """For histograms in rows. A split is judged by how many deviations its sides' gradients lie apart."""
+def best_splits(histograms: Array, forest: Forest, caution: float, rng: np.random.Generator) -> list[Split | None]:
+    """The split with the most gain beyond `caution` times what chance gives. Some luck makes the trees differ."""
     count, columns = len(histograms), np.repeat(np.arange(len(forest.cells)), forest.cells)
     totals, gaps = histograms[:, : forest.cells[0]].sum(axis=1, keepdims=True), histograms[:, forest.offsets]
     order, is_filled = _in_order(histograms, totals, forest, columns), histograms[:, :, COUNT] > 0
-    ordered = np.take_along_axis(histograms, order[:, :, None], axis=1)
-    ordered[:, forest.offsets] = 0
-    below = np.cumsum(ordered, axis=1)
-    below -= below[:, forest.offsets][:, columns]
-    choices = np.maximum(np.add.reduceat(is_filled, forest.offsets, axis=1) - 1, 1)
-    by_chance = K["base"] + K["per_log"] * np.log(len(forest.cells) * np.where(forest.shape.categories, 1, choices))
-    by_chance += K["cat"] * (forest.shape.categories > 0) * (choices - 1)
-    by_chance *= np.where(levels > 0, K["deep"], 1)[:, None]
-    free = min(max(1, forest.shape.outputs - 1), forest.shape.directions)
-    by_chance = K['g'] * (by_chance + K['df'] * K['per_log'] * (free - 1)) / free
+    below = histograms.reshape(-1, histograms.shape[2]).take(order + len(columns) * np.arange(count)[:, None], axis=0)
+    below[:, forest.offsets] = 0
+    for start, cells in zip(forest.offsets.tolist(), forest.cells.tolist(), strict=True):
+        np.cumsum(own := below[:, start : start + cells], axis=1, out=own)
+    by_chance = (caution * _by_chance(is_filled, forest)).astype(np.float32)[:, columns]
     ways = [below, below + gaps[:, columns]] if gaps[:, :, COUNT].any() else [below]
-    scores = np.stack([_score(left, totals, by_chance[:, columns]) for left in ways], axis=1)
-    if K["jitter"]:
-        scores *= np.exp(K["jitter"] * rng.standard_normal((count, 1, len(forest.cells))))[:, :, columns]
-    if K["cellj"]:
-        scores *= 1 - K["cellj"] * rng.random(scores.shape, dtype=np.float32)
+    scores = np.stack([_score(left, totals, by_chance) for left in ways], axis=1)
+    scores *= rng.lognormal(0, _COLUMN_LUCK, (count, 1, len(forest.cells))).astype(np.float32)[:, :, columns]
+    scores *= 1 - _CELL_LUCK * rng.random(scores.shape, np.float32)
     splits: list[Split | None] = []
     for slot, best in enumerate(scores.reshape(count, -1).argmax(axis=1)):
         way, cell = divmod(int(best), len(columns))
@@ -77,14 +72,20 @@ def _in_order(histograms: Array, totals: Array, forest: Forest, columns: Array) 
     return order
 
 
-def _score(left: Array, totals: Array, chance) -> Array:
-    """The variance is the larger of two estimates. One outlier misleads the first, and a lack of positives the second."""
-    part = (left[:, :, CURVATURE] / np.maximum(totals[:, :, CURVATURE], 1e-30)).clip(0, 1)
+def _by_chance(is_filled: Array, forest: Forest) -> Array:
+    """About the highest score that noise gives in each (leaf, column). It grows with the splits to choose from."""
+    shape, choices = forest.shape, np.maximum(np.add.reduceat(is_filled, forest.offsets, axis=1) - 1, 1)
+    free = min(max(1, shape.outputs - 1), shape.directions)
+    searched = np.log(len(forest.cells) * np.where(shape.categories, 1, choices)) + free - 1
+    return np.asarray((_PER_LOG * searched + _PER_CATEGORY * (shape.categories > 0) * (choices - 1)) / free)
+
+
+def _score(left: Array, totals: Array, by_chance: Array) -> Array:
+    """Chance goes by the larger of two variances. One outlier misleads the first, and a lack of positives the second."""
+    part = (left[:, :, CURVATURE] / np.maximum(totals[:, :, CURVATURE], 1e-20)).clip(0, 1)
     contrast = np.square(left[:, :, GRADIENT:] - part[:, :, None] * totals[:, :, GRADIENT:]).sum(axis=2)
     squares, own = totals[:, :, SQUARES], left[:, :, SQUARES]
-    variance = np.maximum(squares * part * (1 - part), own * (1 - part) ** 2 + (squares - own) * part**2)
-    if K['plain']:
-        variance = squares * part * (1 - part)
+    even = np.maximum(squares * part * (1 - part), 1e-20)
+    variance = np.maximum(even, own * (1 - part) ** 2 + (squares - own) * part**2)
     fewer = np.minimum(left[:, :, COUNT], totals[:, :, COUNT] - left[:, :, COUNT])
-    excess = contrast - chance * variance
-    return np.asarray(np.where(fewer >= K["leaf"], excess / np.maximum(squares * part * (1 - part) if K["gain"] else variance, 1e-30), -np.inf))
+    return np.asarray((contrast - by_chance * variance) * (fewer >= LEAST_LEAF) / even)

@@ -8,10 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from entire.core.arrays import Array
-from entire.trees.forest import LEVEL, STEP, Forest
-from entire.trees.kernel import leaves_of
-from entire.trees.message import COUNT
-from entire.trees.shape import BINS
+from entire.trees.forest import Forest
+from entire.trees.shape import BINS, COUNT
 
 
 @dataclass(frozen=True)
@@ -29,27 +27,21 @@ class Floor:
         return (counts > 1e-7) & ~self.is_met(counts)
 
 
-def told_leaves(leaves: Array, codes: Array, trees: Forest, floor: Floor) -> Array:
-    """Each (tree, row)'s leaf, if too few rows on one side of a split go with those on the other."""
-    if floor.min_count == 1:
-        return leaves
-    if K["rest"]:
-        counts = sum(np.bincount(own, floor.people, len(trees.nodes)) for own in leaves)
-        return np.where(floor.is_met(counts)[leaves], leaves, np.int32(len(counts)))
-    routes, levels, is_split = trees.routes, trees.nodes[:, LEVEL], trees.nodes[:, STEP] > 0
-    splits = [np.flatnonzero(is_split & (levels == level)) for level in range(routes.depths.max(initial=0))]
-    counts = sum(np.bincount(own, floor.people, len(levels)) for own in leaves)
-    for level, nodes in enumerate(splits):
-        for deeper in reversed(splits[level + 1 :]):
-            counts[deeper] = counts[routes.lefts[deeper]] + counts[routes.lefts[deeper] + 1]
-        left, right = counts[routes.lefts[nodes]], counts[routes.lefts[nodes] + 1]
-        if (is_short := floor.is_short(np.minimum(left, right))).any():
-            masks = routes.masks.copy()
-            masks[nodes[is_short]] = np.where(right > left, 2**32 - 1, 0)[is_short, None]
-            routes = replace(routes, masks=masks)
-            leaves = leaves_of(codes, routes)
-            counts = sum(np.bincount(own, floor.people, len(levels)) for own in leaves)
-    return leaves
+def withhold_leaves(leaves: Array, nowhere: int, floor: Floor) -> Array:
+    """Move the rows of one tree's small leaves to `nowhere`, and give each leaf's count.
+
+    If those are too few themselves, some of the largest leaf go with them.
+    """
+    counts = np.bincount(leaves, floor.people, nowhere + 1)
+    if not (is_short := floor.is_short(counts)).any():
+        return counts
+    if floor.is_short(withheld := counts[is_short].sum()):
+        rows = np.flatnonzero(leaves == (largest := counts.argmax()))
+        rows = rows[: 1 + np.count_nonzero(~floor.is_met(withheld + floor.people[rows].cumsum()))]
+        leaves[rows], counts[largest] = nowhere, counts[largest] - floor.people[rows].sum()
+        is_short[largest] = not floor.is_met(counts[largest])
+    leaves[is_short[leaves]] = nowhere
+    return np.asarray(counts * ~is_short)
 
 
 def pool_cells(histograms: Array, forest: Forest, floor: Floor) -> None:
@@ -142,7 +134,7 @@ class RarePairs:
         seldom, nearly_always = floor.is_short(together), floor.is_short(fewer - together)
         told = np.where(seldom, by_chance.clip(1, most), fewer - (fewer - by_chance).clip(1, most))
         is_rare, roots = seldom | nearly_always, np.sqrt(np.maximum(alone, 1))
-        damping = K["damp"] * np.sqrt(is_rare.sum(axis=1)) / np.maximum(alone[:, 0], 1)
+        damping = np.sqrt(is_rare.sum(axis=1)) / np.maximum(alone[:, 0], 1)
         return cls(inputs, usual, is_rare, told * np.outer(signs, signs) / (roots * roots.T), damping)
 
     def hide(self, curvature: Array) -> None:
@@ -152,6 +144,3 @@ class RarePairs:
         own = beyond_usual.diagonal().clip(min=0)
         suggested = self.correlations * np.sqrt(np.outer(own, own))
         curvature[block] += self.is_rare * (suggested - beyond_usual) + np.diag(self.damping * own)
-
-
-K = dict(rest=1, damp=1.0)
