@@ -37,7 +37,7 @@ bench: .venv/dev .venv-pfl/ready .venv-fedjax/ready
 experiments: .venv/dev
 	for name in accuracy small markets privacy; do $(BIN)/python benchmarks/experiments.py $$name $(DATA_FLAG) || exit; done
 
-.venv/core: pyproject.toml setup.py constraints.txt $(wildcard src/entire/torch/fast/kernel/*.[ch])
+.venv/core: pyproject.toml setup.py constraints.txt $(wildcard src/entire/torch/fast/kernel/*.[ch] src/entire/trees/*.c)
 	$(PYTHON) -m venv .venv
 	$(BIN)/python $(PIP) --editable .
 	$(BIN)/python $(COMPILE)

@@ -1,22 +1,21 @@
-"""The compiled kernel. Where it cannot be built, PyTorch does its work."""
+"""The compiled kernels. Where they cannot be built, PyTorch and NumPy do their work."""
 
 import sysconfig
 from pathlib import Path
 
 from setuptools import Extension, setup
 
-KERNEL = Path("src/entire/torch/fast/kernel")
 builds = [
     Extension(
-        f"entire.torch.fast.kernel.{source.stem}",
+        ".".join(source.with_suffix("").parts[1:]),
         [source.as_posix()],
-        depends=sorted(header.as_posix() for header in KERNEL.glob("*.h")),
+        depends=sorted(header.as_posix() for header in source.parent.glob("*.h")),
         libraries=["m"],
         extra_compile_args=["-O3"],
         py_limited_api=True,
         optional=True,
     )
-    for source in sorted(KERNEL.glob("*.c"))
+    for source in sorted(Path("src").rglob("*.c"))
 ]
 if sysconfig.get_config_var("Py_GIL_DISABLED"):  # A free-threaded Python has no stable ABI.
     setup()

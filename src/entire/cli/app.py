@@ -28,6 +28,7 @@ COMMANDS = (
     partners.superlink,
     statements.status,
     predictions.predict,
+    predictions.export,
     statements.statement,
     books.pay,
     books.verify,

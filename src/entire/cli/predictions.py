@@ -1,4 +1,4 @@
-"""The command that applies a finished run's model."""
+"""The commands that apply and export a finished run's model."""
 
 from pathlib import Path
 from typing import Annotated
@@ -7,7 +7,8 @@ from typer import Argument, Option
 
 from entire.cli.options import DecimalMark, Delimiter, Force, HeaderRow, RunFolder, SheetName
 from entire.cli.terminal import save, warn
-from entire.inference.files import predict_file
+from entire.core.errors import InputError
+from entire.inference.files import export_file, predict_file
 from entire.ledger.folder import require_csv_name
 
 
@@ -27,5 +28,18 @@ def predict(
     require_csv_name(out)
     flags = {"decimal": decimal, "delimiter": delimiter, "encoding": encoding, "header_row": header_row, "sheet": sheet}
     content, warnings = predict_file(folder, file, client, flags)
+    warn(warnings)
+    save(out, content, force=force)
+
+
+def export(
+    folder: RunFolder,
+    out: Annotated[Path, Option(metavar="FILE", help="The JSON file to write.")],
+    force: Force = False,
+) -> None:
+    """Write boosted trees in XGBoost's JSON format, so that they can be served without this library."""
+    if out.suffix != ".json":
+        raise InputError(f"XGBoost reads JSON from a name that ends in .json, and {out.name} does not. Change it.")
+    content, warnings = export_file(folder)
     warn(warnings)
     save(out, content, force=force)

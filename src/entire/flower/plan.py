@@ -15,7 +15,8 @@ from entire.config.section import Positive, Share
 from entire.config.training import LocalSection
 from entire.core.errors import InputError
 from entire.core.plugins import digest_of, sources_of
-from entire.learning.choice import BUILT_IN_MODELS
+from entire.learning.choice import BUILT_IN_MODELS, for_a_table
+from entire.ledger.books import Books
 from entire.ledger import signatures
 
 if TYPE_CHECKING:
@@ -112,9 +113,10 @@ class Plan(Told):
         return self
 
     @classmethod
-    def of(cls, config: Config) -> "Plan":
+    def of(cls, config: Config, books: Books | None = None) -> "Plan":
         from entire.data.tabular.encoding import read_preprocessing
 
+        config, _ = for_a_table(config, books)
         name, given = config.model.name, config.data.preprocessing
         if config.data.label is None:
             raise InputError("Partners train on their own tables, which needs data.label. Name the column to predict.")

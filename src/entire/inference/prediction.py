@@ -14,7 +14,7 @@ from scipy.special import softmax
 from entire.config.schema import Config
 from entire.core.arrays import Array
 from entire.core.errors import InputError, suggestion
-from entire.core.files import given_path
+from entire.core.files import given_path, write_whole
 from entire.core.text import listed
 from entire.data.arrays import read_npz
 from entire.data.tabular.cells import as_numbers, in_one_spelling
@@ -58,6 +58,25 @@ class TrainedModel:
         """For a network, the PyTorch module."""
         return self._predictor.model
 
+    def to_xgboost(self, path: str | os.PathLike[str]) -> None:
+        """Write boosted trees as a JSON file that `xgboost.Booster(model_file=path)` loads."""
+        content, told = xgboost_file(self)
+        for warning in told:
+            warnings.warn(warning, stacklevel=2)
+        write_whole(given_path(path), content.decode())
+
+    def features(self, table: "str | os.PathLike[str] | pd.DataFrame") -> pd.DataFrame:
+        """The table's rows as the exported model takes them: numbers with NaN for a gap, and categories."""
+        if "features" not in (self.encoding or {}):
+            raise InputError("This model was not trained on a table.")
+        encoding = Preprocessing.model_validate(self.encoding)
+        read = _table(table, replace(self._config.data.options(""), prefix=None))
+        columns = zip(encoding.features, encode_table(read, encoding, gaps_expected=True).inputs.T, strict=True)
+        return pd.DataFrame({
+            one.plain_name: pd.Categorical.from_codes(own.astype(int), pd.Index(one.categories)) if one.categories else own
+            for one, own in columns
+        })
+
     def predict(self, table: Rows, *, client: str | None = None) -> pd.DataFrame:
         """One row for each of `table`, in order: `prediction` and each `probability_<class>`, or else `risk`.
 
@@ -68,6 +87,12 @@ class TrainedModel:
         for warning in made.warnings:
             warnings.warn(warning, stacklevel=2)
         return made.columns.set_axis(table.index) if isinstance(table, pd.DataFrame) else made.columns
+
+
+def xgboost_file(trained: TrainedModel) -> tuple[bytes, list[str]]:
+    """With warnings."""
+    told = ["The file has the shared model, without the partners' personal parts."] if trained._personal else []
+    return trained._predictor.xgboost_json().encode(), told
 
 
 def predictions(trained: TrainedModel, rows: Rows, client: str | None, options: Mapping[str, Any]) -> Predictions:

@@ -55,6 +55,9 @@ class Predictor(ABC):
         """What a client's personal part adds to those."""
         return personal_shifts(part, inputs, outputs)
 
+    def xgboost_json(self) -> str:
+        raise InputError('Only boosted trees have XGBoost\'s format. For them, train with model.name = "trees".')
+
 
 class Family(ABC):
     """It makes what each door needs."""

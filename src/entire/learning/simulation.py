@@ -35,7 +35,7 @@ class Substitute:
 class Simulation:
     """`config` has what the learner decided, and `examples` how many each client has, in the order of their names.
 
-    `work_on` gives the work on some substitutes, which a turn numbers in their order.
+    `work_on` gives the work on some substitutes, which a turn numbers in their order. The `unable` decline.
     """
 
     config: Config
@@ -45,6 +45,7 @@ class Simulation:
     commitments: dict[str, str]
     work_on: Callable[[Sequence[Substitute]], TurnWork]
     warnings: list[str] = field(default_factory=list)
+    unable: Sequence[str] = ()
 
 
 def needs_commitments(config: Config) -> bool:

@@ -34,7 +34,10 @@ STALE = "it holds no news about this round's model"
 CONTRARY = "it points against training on such data"
 
 
-PLAIN_FAULTS = (TOO_LARGE, NO_CHANGE, REPEATED, COPIED)  # Honest work does not meet these by bad luck.
+IMPOSSIBLE = "no rows can have these sums"
+
+
+PLAIN_FAULTS = (IMPOSSIBLE, TOO_LARGE, NO_CHANGE, REPEATED, COPIED)  # Honest work does not meet these by bad luck.
 
 
 class Doubt(NamedTuple):

@@ -2,12 +2,15 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from entire.config.schema import Config
+from entire.core.errors import InputError, suggestion
+from entire.evaluation.metrics import Units
+from entire.evaluation.predictions import EvaluationResult
 from entire.core.state import State
 from entire.core.weights import Weights
 from entire.server.global_model import released_weights
@@ -34,6 +37,31 @@ class Criterion:
 def metric_sign(metric: str) -> int:
     """By its name."""
     return -1 if _LOWER_IS_BETTER.search(metric) else 1
+
+    def figures(self, result: EvaluationResult, units: Units) -> dict[str, float]:
+        """What was measured, with this metric."""
+        metrics = result.measured if self.metric in result.measured else result.metrics(units)
+        return {name: metrics[name] for name in (*result.measured, self.metric) if name in metrics}
+
+
+def check_selection(config: Config, first_result: Callable[[], EvaluationResult] | None, *, are_too_few: bool) -> None:
+    """`first_result` evaluates the untrained model on the validation examples, if there are any."""
+    if first_result is None:
+        key = "training.select_by" if config.training.patience is None else "training.patience"
+        raise InputError(
+            f"{key} chooses the model by validation examples, never by the test set, and the server has none. "
+            "Pass some as validation=..., or remove the key."
+        )
+    if are_too_few:
+        raise InputError(
+            f"The clients have fewer than data.min_count = {config.data.min_count} validation rows in all, so no score "
+            "on them can choose the model. Remove training.patience and training.select_by."
+        )
+    if (metric := Criterion.of(config).metric) not in (known := first_result().metrics(Units())):
+        raise InputError(
+            f"training.select_by names {metric!r}, which cannot be measured on these validation examples. "
+            + suggestion(metric, known)
+        )
 
 
 class Selection:

@@ -30,7 +30,7 @@ from entire.simulation.cheaters import Cheaters
 class Population:
     """The clients in the order of their names, each with its true cost for the whole run.
 
-    The `absent` are not asked to sign.
+    The `absent` are not asked to sign, and the `unable` decline.
     """
 
     names: Sequence[str]
@@ -38,6 +38,7 @@ class Population:
     examples: Sequence[int]
     commitments: Mapping[str, str] = field(default_factory=dict)
     absent: Collection[str] = ()
+    unable: Collection[str] = ()
 
 
 class SimulatedFleet:
@@ -74,8 +75,9 @@ class SimulatedFleet:
         for listing, places in groups.items():
             shown, items = self._picks(offer, listing, population.costs[places])
             for place, item in zip(places, items.tolist(), strict=True):
-                level, reward = (0, 0) if item == STAYS_OUT else (shown.participation[item], shown.reward[item])
                 name, examples = names[place], population.examples[place]
+                declines = item == STAYS_OUT or name in population.unable
+                level, reward = (0, 0) if declines else (shown.participation[item], shown.reward[item])
                 commitment = population.commitments.get(name)
                 yield Answer(name, float(level), float(reward), examples, commitment=commitment, agreed=listing.agreed)
 

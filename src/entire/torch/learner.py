@@ -116,8 +116,7 @@ class TorchLearner(NetworkForm, Learner):
         if by_class := config.training.class_weights:  # The plain loss is not what training lowers.
             evaluator = replace(evaluator, loss=class_weighted(by_class, self.network.device))
         result = evaluator.examine(weights, parts, predictions=wanted != "loss" and wanted not in evaluator.metrics)
-        metrics = result.measured if wanted in result.measured else result.metrics(Units.of(self.encoding))
-        return {name: metrics[name] for name in (*result.measured, wanted) if name in metrics}
+        return Criterion.of(config).figures(result, Units.of(self.encoding))
 
     def assess(self, dataset: int, weights: Weights, request: Request) -> Assessment | None:
         clients = self._clients

@@ -31,10 +31,10 @@ def with_quantiles(sketch: Array, quantiles: Array, weight: float) -> Array:
 def edges_of(sketch: Array, shape: Shape) -> Array:
     """Each lies halfway between two of the sketch's values. A very common value takes up only one bin."""
     edges = np.full((len(shape.numbers), BINS - 2), NO_EDGE)
-    for own, (points, masses), (mean, deviation) in zip(edges, sketch, shape.scales[shape.numbers, :2], strict=True):
+    for own, (points, masses), (mean, deviation, *ends) in zip(edges, sketch, shape.scales[shape.numbers], strict=True):
         points, masses = points[masses > 0], np.minimum(masses, masses.sum() / BINS)[masses > 0]
         cuts = np.arange(len(points) - 1) if len(points) < BINS else _even_cuts(masses, BINS - 1)[:-1]
-        found = np.unique((mean + deviation * (points[cuts] + points[cuts + 1]) / 2).astype(np.float32))
+        found = np.unique((mean + deviation * (points[cuts] + points[cuts + 1]) / 2).clip(*ends).astype(np.float32))
         own[: len(found)] = found
     return edges
 

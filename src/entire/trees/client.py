@@ -25,13 +25,13 @@ class Client:
         self.objective = Objective(shape, rows.targets[rows.rows], class_weights)
         self._groups = None if rows.own_groups is None else np.unique(rows.own_groups, return_inverse=True)[1]
         people = np.ones(len(rows)) if self._groups is None else 1 / np.bincount(self._groups)[self._groups]
-        self._floor = Floor(min_count, people)
+        self._floor, self.people = Floor(min_count, people), people.sum().round()
         self._line: tuple[Array, Terms] | None = None
 
     def message(self, forest: Forest) -> Array:
         """Of too few rows, it is all 0."""
-        vector, growing, people = empty_message(forest), forest.growing, self._floor.people.sum()
-        if not self._floor.is_met(people):
+        vector, growing = empty_message(forest), forest.growing
+        if not self._floor.is_met(self.people):
             return vector
         message, outputs = Message.of(vector, forest), self.scorer.settled_outputs(forest)
         leaves, values = leaves_of(self.scorer.codes, growing.routes), growing.values.copy()
@@ -40,8 +40,8 @@ class Client:
         if self._line is None or self._line[0] is not self.scorer.line:
             self._line = self.scorer.line, self.objective.terms(self.scorer.line)
         terms, line = self.objective.terms(outputs), self._line[1]
-        errors, agreement = np.vdot(terms.gradients, terms.gradients), self.objective.agreement(outputs)
-        message.heading[:] = len(outputs), people, terms.loss, line.loss, errors, agreement
+        errors, agreement = np.vdot(terms.gradients, terms.gradients), self.agreement(outputs)
+        message.heading[:] = len(outputs), self.people, terms.loss, line.loss, errors, agreement
         if not forest.has_bins:
             message.quantiles[:] = self._quantiles
         if forest.fits_line:
@@ -49,6 +49,10 @@ class Client:
         if len(leaves):
             self._add_trees(message, forest, leaves, terms)
         return vector
+
+    def agreement(self, outputs: Array) -> float:
+        """One group's rows count as one."""
+        return float(self.objective.agreement(outputs) * np.sqrt(self.people / len(outputs)))
 
     @cached_property
     def _quantiles(self) -> Array:

@@ -1,13 +1,13 @@
 """The model: a linear part and trees, as one vector of numbers."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
 from entire.core.arrays import Array
 from entire.core.errors import InputError
-from entire.core.weights import Shapes
+from entire.core.weights import Shapes, split
 from entire.trees.kernel import Routes, leaves_of
 from entire.trees.shape import BINS, DEPTH, Shape
 
@@ -54,22 +54,6 @@ class Forest:
         shapes = shapes_of(shape)
         level, linear, nodes = (np.zeros(one) for one in (shape.outputs, shapes["linear"], (0, shapes["nodes"][1])))
         return cls(shape, level, np.full(shapes["edges"], NO_EDGE), linear, nodes)
-
-    @classmethod
-    def read(cls, shape: Shape, vector: Array) -> "Forest":
-        """It may come from a stranger."""
-        try:
-            shapes = shapes_of(shape)
-            cuts = np.cumsum([np.prod(one) for one in list(shapes.values())[:-1]])
-            stage, level, edges, linear, nodes = (
-                part.reshape(one) for part, one in zip(np.split(vector, cuts), shapes.values(), strict=True)
-            )
-            forest = cls(shape, level, edges, linear, nodes, bool(stage[0]), bool(stage[1]), int(stage[2]), stage[3])
-            if np.isfinite(vector).all() and forest._is_sound():
-                return forest
-        except (ValueError, IndexError, OverflowError):
-            pass
-        raise InputError("The model is damaged, or is no forest of this table's columns.")
 
     def vector(self) -> Array:
         stage = np.array([self.fits_line, self.has_bins, self.grown, self.line_weight], float)
@@ -139,7 +123,7 @@ class Forest:
             for leaves in leaves_of(codes[start : start + length], self.routes):
                 outputs[start : start + length] += values.take(leaves, axis=0)
 
-    def _is_sound(self) -> bool:
+    def is_sound(self) -> bool:
         """Each tree's nodes are its root and its splits' children, and it is no deeper and no wider than ours."""
         nodes, fields = self.nodes, self.nodes[:, [STEP, COLUMN, LEVEL]]
         if not (0 <= self.grown <= len(nodes)) or (fields % 1).any() or (fields < 0).any():
@@ -160,6 +144,24 @@ class Forest:
             and not growing.nodes[growing.open, STEP].any()
             and (np.diff(self.edges, axis=1) >= 0).all()
         )
+
+
+def read_forest(shape: Shape, vector: Array) -> Forest:
+    """It may come from a stranger. A round asks for one model many times, so the last is kept."""
+    return _read(shape, vector.astype(np.float64, copy=False).tobytes())
+
+
+@lru_cache(maxsize=1)
+def _read(shape: Shape, content: bytes) -> Forest:
+    try:
+        parts = split(vector := np.frombuffer(content), shapes_of(shape))
+        fits_line, has_bins, grown, line_weight = parts.pop("stage").tolist()
+        forest = Forest(shape, *parts.values(), bool(fits_line), bool(has_bins), int(grown), line_weight)
+        if np.isfinite(vector).all() and forest.is_sound():
+            return forest
+    except (ValueError, IndexError, OverflowError):
+        pass
+    raise InputError("The model is damaged, or is no forest of this table's columns.")
 
 
 def mask_of(goes_right: Array, words: int) -> Array:

@@ -11,7 +11,7 @@ from entire.trees.forest import MOST_GROWING, Forest
 from entire.trees.shape import BINS, DEPTH, GRADIENT, Shape
 
 # The heading: the rows, and their people; the loss under the model, and under its linear part; the gradients' squares;
-# and how the labels correlate with the model's outputs.
+# and how far the labels run with the model's outputs.
 ROWS, PEOPLE, LOSS, LINE_LOSS, ERRORS, AGREEMENT = range(6)
 
 

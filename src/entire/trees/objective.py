@@ -1,6 +1,7 @@
 """The loss on one client's labels, with its gradient and curvature in each row's outputs."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -49,9 +50,16 @@ class Objective:
         return Terms(float(losses.sum()), gradients, curvatures)
 
     def agreement(self, outputs: Array) -> float:
-        """The correlation of the outputs with the labels. It ignores their means, which differ between honest clients."""
-        labels = -self.terms(0 * outputs).gradients if self._risk_sets else self._labels
+        """How far the labels run with the outputs, in deviations of what shuffled labels would give.
+
+        It ignores their means, which differ between honest clients.
+        """
         scores = softmax(outputs) if self._shape.outputs > 1 else outputs
-        scores, labels = scores - scores.mean(axis=0), labels - labels.mean(axis=0)
-        spreads = float(np.vdot(scores, scores)), float(np.vdot(labels, labels))
-        return float(np.vdot(scores, labels) / np.sqrt(np.prod(spreads))) if min(spreads) > 1e-12 else 0.0
+        scores, labels = scores - scores.mean(axis=0), self._centred_labels
+        variance = float(np.vdot(scores.T @ scores, labels.T @ labels)) / len(scores)
+        return float(np.vdot(scores, labels) / np.sqrt(variance)) if variance > 1e-12 else 0.0
+
+    @cached_property
+    def _centred_labels(self) -> Array:
+        labels = -self.terms(0 * self._labels).gradients if self._risk_sets else self._labels.astype(np.float64)
+        return np.asarray(labels - labels.mean(axis=0))

@@ -35,3 +35,8 @@ class Scorer:
         outputs = self.settled_outputs(forest)
         forest.growing.add_trees(outputs, self.codes)
         return outputs
+
+
+def scores_of(outputs: Array, shape: Shape) -> Array:
+    """With a column for each of two classes too."""
+    return np.hstack([np.zeros_like(outputs), outputs]) if shape.classes == 2 else outputs

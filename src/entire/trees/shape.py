@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from entire.core.arrays import Array
-from entire.data.tabular.encoding import Preprocessing
+from entire.data.tabular.encoding import Encoding, Preprocessing
 
 BINS = 64  # Of a column of numbers. The first is for gaps.
 DEPTH = 6
@@ -20,25 +20,25 @@ _FURTHEST = 100  # Deviations, for a column without a range.
 _MOST_CHANNELS = 5
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Shape:
-    """`categories` has each column's number of them, or 0 for numbers. `scales` has its mean, deviation and range."""
+    """`categories` has each column's number of them, or 0 for numbers. `scales` has its mean, deviation and range.
+
+    `label_span` is the width of a regression label's range, in deviations.
+    """
 
     task: str
     classes: int
     categories: Array
     scales: Array
+    label_span: float
 
     @classmethod
     def of(cls, encoding: Preprocessing) -> "Shape":
-        scales = []
-        for feature in encoding.features:
-            mean, deviation = feature.mean or 0, feature.deviation or 1
-            reach = _FURTHEST * deviation
-            scales.append([mean, deviation, *(feature.range or (mean - reach, mean + reach))])
+        scales, (_, deviation, low, high) = np.array(list(map(_scale, encoding.features))), _scale(encoding.label)
         categories = np.array([len(feature.categories or ()) for feature in encoding.features])
         classes = len(encoding.label.categories or ()) if encoding.task == "classification" else 0
-        return cls(encoding.task, classes, categories, np.array(scales, float))
+        return cls(encoding.task, classes, categories, scales, (high - low) / deviation)
 
     @property
     def outputs(self) -> int:
@@ -86,6 +86,15 @@ class Shape:
     def inputs(self) -> int:
         return int(self.linear_starts[-1])
 
+    @property
+    def longest_input(self) -> float:
+        return 1 + float(np.max(np.abs(self.scales[:, 2:] - self.scales[:, :1]) / self.scales[:, 1:2]))
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether the linear part takes every column."""
+        return len(self.linear_columns) == len(self.categories)
+
     def steps(self, column: int) -> tuple[Array, Array]:
         """A fine staircase that stands for the standardised number: its edges, and the height below each and above all.
 
@@ -97,3 +106,8 @@ class Shape:
         grid = np.arange(low, high + 1) / fineness
         edges = mean + deviation * np.sinh(grid[1:] - 0.5 / fineness)
         return edges.astype(np.float32), np.sinh(grid).astype(np.float32)
+
+
+def _scale(column: Encoding) -> list[float]:
+    mean, deviation = column.mean or 0.0, column.deviation or 1.0
+    return [mean, deviation, *(column.range or (mean - _FURTHEST * deviation, mean + _FURTHEST * deviation))]

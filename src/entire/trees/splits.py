@@ -9,7 +9,7 @@ from entire.trees.forest import Forest
 from entire.trees.shape import COUNT, CURVATURE, GRADIENT, SQUARES
 
 LEAST_LEAF = 8
-_PER_LOG, _PER_CATEGORY = 1.2, 0.64
+_PER_LOG, _PER_CATEGORY = 1.5, 0.64
 _COLUMN_LUCK, _CELL_LUCK = 0.5, 0.3
 
 

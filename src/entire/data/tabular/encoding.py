@@ -1,6 +1,7 @@
 """How a table's cells become a model's inputs. It is saved beside the model as JSON."""
 
 import math
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Self
@@ -69,6 +70,11 @@ class Encoding(BaseModel):
     @property
     def is_amount(self) -> bool:
         return self.categories is None and self.time is None
+
+    @property
+    def plain_name(self) -> str:
+        """Without [, ] and <, which XGBoost refuses."""
+        return re.sub(r"[][<]", lambda found: f"%{ord(found[0]):02X}", self.name)
 
     @property
     def width(self) -> int:

@@ -24,7 +24,7 @@ from entire.data.tabular.client_table import ClientTable
 from entire.flower.server.fleet import FlowerFleet
 from entire.flower.server.invitations import Invited, for_real_clients
 from entire.flower.server.tables import Described, agree_on_table, ask_about_tables
-from entire.learning.choice import kind_of
+from entire.learning.choice import for_a_table, kind_of
 from entire.learning.holdings import Holdings
 from entire.ledger.books import Books
 from entire.ledger.folder import PUBLIC_KEY
@@ -127,6 +127,7 @@ class FlowerBuilder(JobBuilder):
     menu: Menu | None = None
     invited: Invited | None = None
     described: Mapping[str, Described] = field(default_factory=dict)
+    choice_warnings: Sequence[str] = ()
 
     def locate(self, books: Books, config: Config, out: Path) -> tuple[Config, list[str]]:
         if (self.model is None) != (books.opened.encoding is not None):
@@ -154,12 +155,18 @@ class FlowerBuilder(JobBuilder):
             return self._job(config, *served(config, self.model, self.loss, self.own, self.metrics, self.collate))
         if isinstance(config.data.test_file, list):
             raise InputError("On Flower, data.test_file is one table on the server. Name one file.")
+        config, self.choice_warnings = for_a_table(config, books, self._network_argument())
         known = books.opened.encoding if books else None
         if books and known and books.period.number == config.period.number:
             return self._table_job(config, known)
         offer = self.offer(config, books, progress=False)  # A bad menu is refused before any node is asked.
         self.described = ask_about_tables(self.grid, config, offer, known, self.invited)
         return self._agreed_job(config, known)
+
+    def _network_argument(self) -> str | None:
+        datasets = {name: given for name, given in self.own.items() if not isinstance(given, str | os.PathLike)}
+        given = datasets | {"metrics": self.metrics or None, "collate": self.collate}
+        return next((f"{name}=" for name, one in given.items() if one is not None), None)
 
     def refitted(self, job: Job, signed: Collection[str]) -> Job | None:
         if self.described.keys() <= set(signed):
@@ -170,7 +177,7 @@ class FlowerBuilder(JobBuilder):
     def _agreed_job(self, config: Config, known: dict[str, Any] | None) -> Job:
         agreed = agree_on_table(self.described, config, known, self.invited)
         job = self._table_job(config, known or agreed.encoding.model_dump(exclude_none=True), agreed.class_counts)
-        return replace(job, warnings=agreed.warnings)
+        return replace(job, warnings=[*agreed.warnings, *self.choice_warnings])
 
     def _table_job(self, config: Config, encoding: dict[str, Any], class_counts: list[int] | None = None) -> Job:
         task = TableTask.of(config, encoding)

@@ -83,11 +83,11 @@ def invite(
         raise InputError(
             f"The name {name!r:.120} must have 1 to {_LONGEST_NAME} printable letters, and no outer spaces."
         )
-    address, plan, roster = address_of(config), Plan.of(config), Roster(out)
+    books = books_in(out)
+    address, plan, roster = address_of(config), Plan.of(config, books), Roster(out)
     check_destination(to, force=force)
     if (earlier := roster.named(name)) and earlier.name != name:
         raise InputError(f"{earlier.name!r} has been invited, which differs from {name!r} in letter case alone.")
-    books = books_in(out)
     config, offer = _coming_offer(config, books, out)
     offer = offer.for_sizes(expected_profiles(config, roster, {name: examples} if examples else {}))
     listing = offer.listing_for(fingerprint(earlier.public_key) if earlier and earlier.public_key else name, name)

@@ -16,7 +16,7 @@ from entire.data.corpus import deal, labels_of, load_corpus, set_aside, warned_o
 from entire.data.files import has_input_files
 from entire.data.partitions import rows_by_owner
 from entire.data.rows import Corpus, Rows
-from entire.learning.choice import kind_of
+from entire.learning.choice import for_a_table, kind_of
 from entire.learning.holdings import Holdings
 from entire.ledger.books import Books
 from entire.ledger.past_periods import settings_of
@@ -111,7 +111,6 @@ class ConfiguredBuilder(JobBuilder):
         return has_input_files(config) and (model is None or source_digest(model, config.folder) is not None)
 
     def build(self, config: Config, books: Books | None = None) -> Job:
-        kind_of(config.model.name).load().check_device(config.training.device)
         if books is None:
             return self._job(config, load_corpus(config))
         encoding, goes_on = books.opened.encoding, config.period.number <= books.period.number
@@ -136,6 +135,8 @@ class ConfiguredBuilder(JobBuilder):
     def _job(
         self, config: Config, corpus: Corpus, earlier: Sequence[Roster] = (), encoding: dict[str, Any] | None = None
     ) -> Job:
+        config, told = for_a_table(config) if "features" in corpus.preprocessing else (config, [])
+        (family := kind_of(config.model.name).load()).check_device(config.training.device)
         corpus, validation = split_validation(config, corpus)
         self._corpus = corpus
         datasets = deal(config, corpus, len(earlier[0].names) if earlier else None)
@@ -158,9 +159,9 @@ class ConfiguredBuilder(JobBuilder):
             validation_owners=validation.owners,
         )
         costs = true_costs(config, datasets, earlier) * config.population.cost_factor
-        simulation = kind_of(config.model.name).load().simulation(config, held, corpus)
+        simulation = family.simulation(config, held, corpus)
         job = simulated_job(simulation, costs, earlier, corpus.preprocessing if encoding is None else encoding)
-        return replace(job, warnings=[*corpus.warnings, *job.warnings], compares_alone=self.compares_alone)
+        return replace(job, warnings=[*corpus.warnings, *told, *job.warnings], compares_alone=self.compares_alone)
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ def simulated_job(
     gone = {name for roster in earlier for name in roster.names} - set(names)
     sizes, absent = list(simulation.examples.values()), set(population.absent) - gone
     fleet = SimulatedFleet(
-        Population(names, costs, sizes, simulation.commitments, absent),
+        Population(names, costs, sizes, simulation.commitments, absent, set(simulation.unable)),
         learner,
         Dropouts(availability, population.outage_rounds, randomness),
         Cheaters(cast, simulation) if cast.kinds else None,

@@ -8,7 +8,8 @@ from entire.core.errors import InputError, suggestion
 from entire.evaluation.metrics import Units
 from entire.ledger.folder import PREPROCESSING
 from entire.server.privacy.policy import privacy_policy
-from entire.server.selection import Criterion
+from entire.server.selection import check_selection
+from entire.evaluation.predictions import EvaluationResult
 from entire.torch.losses import is_plain_cross_entropy, is_squared_error
 from entire.torch.warm_start import start_file
 
@@ -41,24 +42,14 @@ def _check_class_weights(learner: "TorchLearner") -> None:
 
 
 def _check_selection(learner: "TorchLearner") -> None:
-    validation, training, metric = learner.validation, learner.config.training, Criterion.of(learner.config).metric
-    if validation.test is None:
-        key = "training.select_by" if training.patience is None else "training.patience"
-        raise InputError(
-            f"{key} chooses the model by validation examples, never by the test set, and the server has none. "
-            "Pass some as validation=..., or remove the key."
-        )
-    if validation.are_too_few(floor := learner.config.data.min_count):
-        raise InputError(
-            f"The clients have fewer than data.min_count = {floor} validation rows in all, so no score on them can "
-            "choose the model. Remove training.patience and training.select_by."
-        )
-    validation.check("validation set")
-    if metric not in (known := validation.examine(learner.network.read()).metrics(Units())):
-        raise InputError(
-            f"training.select_by names {metric!r}, which cannot be measured on these validation examples. "
-            + suggestion(metric, known)
-        )
+    validation, config = learner.validation, learner.config
+
+    def first_result() -> EvaluationResult:
+        validation.check("validation set")
+        return validation.examine(learner.network.read())
+
+    are_too_few = validation.are_too_few(config.data.min_count)
+    check_selection(config, None if validation.test is None else first_result, are_too_few=are_too_few)
 
 
 def _personal_warnings(learner: "TorchLearner") -> list[str]:
