@@ -28,7 +28,10 @@ class ModelSection(Section):
     """The model that a configuration trains."""
 
     name: str = setting(
-        "mlp", 'On a table, `"trees"`. Also `"linear"`, `"cnn"` or `"my_module:make_model"`.', applies=Applies.NAMED_DATA, changes="never"
+        "mlp",
+        'On a table, `"trees"`. Also `"linear"`, `"cnn"` or `"my_module:make_model"`.',
+        applies=Applies.NAMED_DATA,
+        changes="never",
     )
     start: str | None = setting(None, "A file or folder of first weights.", changes="never", keyword=True, min_length=1)
 

@@ -16,8 +16,8 @@ from entire.config.training import LocalSection
 from entire.core.errors import InputError
 from entire.core.plugins import digest_of, sources_of
 from entire.learning.choice import BUILT_IN_MODELS, for_a_table
-from entire.ledger.books import Books
 from entire.ledger import signatures
+from entire.ledger.books import Books
 
 if TYPE_CHECKING:
     from entire.server.offer import Listing

@@ -18,7 +18,7 @@ from entire.core.files import given_path, write_whole
 from entire.core.text import listed
 from entire.data.arrays import read_npz
 from entire.data.tabular.cells import as_numbers, in_one_spelling
-from entire.data.tabular.encoding import Preprocessing
+from entire.data.tabular.encoding import Encoding, Preprocessing
 from entire.data.tabular.new_rows import encode_array, encode_table
 from entire.learning.family import Predictor
 from entire.tables.options import TableOptions
@@ -63,7 +63,7 @@ class TrainedModel:
         content, told = xgboost_file(self)
         for warning in told:
             warnings.warn(warning, stacklevel=2)
-        write_whole(given_path(path), content.decode())
+        write_whole(given_path(path), content)
 
     def features(self, table: "str | os.PathLike[str] | pd.DataFrame") -> pd.DataFrame:
         """The table's rows as the exported model takes them: numbers with NaN for a gap, and categories."""
@@ -71,11 +71,8 @@ class TrainedModel:
             raise InputError("This model was not trained on a table.")
         encoding = Preprocessing.model_validate(self.encoding)
         read = _table(table, replace(self._config.data.options(""), prefix=None))
-        columns = zip(encoding.features, encode_table(read, encoding, gaps_expected=True).inputs.T, strict=True)
-        return pd.DataFrame({
-            one.plain_name: pd.Categorical.from_codes(own.astype(int), pd.Index(one.categories)) if one.categories else own
-            for one, own in columns
-        })
+        columns = encode_table(read, encoding, gaps_expected=True).inputs.T
+        return pd.DataFrame(dict(map(_feature, encoding.features, columns)))
 
     def predict(self, table: Rows, *, client: str | None = None) -> pd.DataFrame:
         """One row for each of `table`, in order: `prediction` and each `probability_<class>`, or else `risk`.
@@ -117,6 +114,12 @@ def predictions(trained: TrainedModel, rows: Rows, client: str | None, options: 
     if trained._two_classes and outputs.shape[1] == 1:  # One logit, as for BCEWithLogitsLoss.
         outputs = np.hstack([np.zeros_like(outputs), outputs])
     return Predictions(_columns(outputs, notes.get("label", {}), scores=trained._scores_classes), table, told)
+
+
+def _feature(feature: Encoding, column: Array) -> tuple[str, Any]:
+    if feature.categories is None:
+        return feature.plain_name, column
+    return feature.plain_name, pd.Categorical.from_codes(column.astype(int), pd.Index(feature.categories))
 
 
 def _table(rows: Rows, options: TableOptions) -> Table:

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 from entire.config.loading import changed
 from entire.config.schema import Config
 from entire.config.training import TrainingSection
-
 from entire.ledger.past_periods import settings_of
 
 if TYPE_CHECKING:
@@ -56,7 +55,7 @@ _OF_NETWORKS = (
 def network_setting(config: Config) -> str | None:
     """The first of the settings that only a network can follow."""
     training, usual = config.training, TrainingSection()
-    needs = {"[privacy]": config.privacy, "model.start": config.model.start}
+    needs: dict[str, object] = {"[privacy]": config.privacy, "model.start": config.model.start}
     needs |= {f"training.{key}": getattr(training, key) not in (getattr(usual, key), "sgd") for key in _OF_NETWORKS}
     needs["training.aggregator"] = training.aggregator in ("memory", "drift")
     return next((key for key, is_set in needs.items() if is_set), None)

@@ -9,10 +9,10 @@ import numpy as np
 
 from entire.config.schema import Config
 from entire.core.errors import InputError, suggestion
-from entire.evaluation.metrics import Units
-from entire.evaluation.predictions import EvaluationResult
 from entire.core.state import State
 from entire.core.weights import Weights
+from entire.evaluation.metrics import Units
+from entire.evaluation.predictions import EvaluationResult
 from entire.server.global_model import released_weights
 
 PREFIX = "validation_"

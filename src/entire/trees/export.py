@@ -92,7 +92,9 @@ def _halves(column: int, values: Array, starts: Array, *, is_category: bool, sha
     if not (half := len(values) // 2):
         return _Node(share, values[0])
     parts = (slice(half), slice(half, None))
-    children = tuple(_halves(column, values[own], starts[own], is_category=is_category, share=share / 2) for own in parts)
+    children = tuple(
+        _halves(column, values[own], starts[own], is_category=is_category, share=share / 2) for own in parts
+    )
     return _Node(share, None, children, column, True, float(starts[half]), starts[half:] if is_category else None)
 
 
@@ -106,12 +108,19 @@ def _tree(root: _Node, output: int, scale: float, columns: str) -> dict[str, Any
     sets = {place: node.categories.tolist() for place, node in enumerate(nodes) if node.categories is not None}
     sizes = list(map(len, sets.values()))
     return {
-        "tree_param": {"num_feature": columns, "num_nodes": str(len(nodes)), "num_deleted": "0", "size_leaf_vector": "1"},
+        "tree_param": {
+            "num_feature": columns,
+            "num_nodes": str(len(nodes)),
+            "num_deleted": "0",
+            "size_leaf_vector": "1",
+        },
         "parents": parents,
         "left_children": lefts,
         "right_children": [left + (left > 0) for left in lefts],
         "split_indices": [node.column for node in nodes],
-        "split_conditions": [float(node.edge) if node.children else own for node, own in zip(nodes, values, strict=True)],
+        "split_conditions": [
+            float(node.edge) if node.children else own for node, own in zip(nodes, values, strict=True)
+        ],
         "split_type": [int(place in sets) for place in range(len(nodes))],
         "default_left": [int(node.gaps_left) for node in nodes],
         "base_weights": values,

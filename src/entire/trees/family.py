@@ -10,6 +10,7 @@ from entire.config.schema import Config
 from entire.core.arrays import Array
 from entire.core.errors import InputError
 from entire.core.text import listed
+from entire.core.weights import Weights
 from entire.data.rows import Corpus
 from entire.data.tabular.client_table import ClientExamples, ClientTable
 from entire.data.tabular.encoding import Preprocessing
@@ -23,7 +24,6 @@ from entire.trees.held_out import shifts_of
 from entire.trees.learner import TreeLearner
 from entire.trees.scorer import Scorer, scores_of
 from entire.trees.worker import TreeWorker
-from entire.core.weights import Weights
 
 _ROWS_AT_ONCE = 2**17
 

@@ -126,7 +126,7 @@ class Forest:
     def is_sound(self) -> bool:
         """Each tree's nodes are its root and its splits' children, and it is no deeper and no wider than ours."""
         nodes, fields = self.nodes, self.nodes[:, [STEP, COLUMN, LEVEL]]
-        if not (0 <= self.grown <= len(nodes)) or (fields % 1).any() or (fields < 0).any():
+        if not (0 <= self.grown <= len(nodes)) or (fields % 1).any() or ((fields < 0) | (fields > 2**20)).any():
             return False
         splits, roots = np.flatnonzero(nodes[:, STEP]), np.flatnonzero(nodes[:, LEVEL] == 0)
         lefts = splits + nodes[splits, STEP].astype(np.int64)
@@ -155,8 +155,8 @@ def read_forest(shape: Shape, vector: Array) -> Forest:
 def _read(shape: Shape, content: bytes) -> Forest:
     try:
         parts = split(vector := np.frombuffer(content), shapes_of(shape))
-        fits_line, has_bins, grown, line_weight = parts.pop("stage").tolist()
-        forest = Forest(shape, *parts.values(), bool(fits_line), bool(has_bins), int(grown), line_weight)
+        stage, level, edges, linear, nodes = parts.values()
+        forest = Forest(shape, level, edges, linear, nodes, bool(stage[0]), bool(stage[1]), int(stage[2]), stage[3])
         if np.isfinite(vector).all() and forest.is_sound():
             return forest
     except (ValueError, IndexError, OverflowError):

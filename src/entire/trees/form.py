@@ -33,4 +33,11 @@ class ForestForm(ModelForm):
 
 
 def _kinds(message: Message) -> list[Array]:
-    return [*message.heading, message.quantiles, message.slopes, message.curvatures, *message.leaves.T, *message.histograms.T]
+    return [
+        *message.heading,
+        message.quantiles,
+        message.slopes,
+        message.curvatures,
+        *message.leaves.T,
+        *message.histograms.T,
+    ]

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from entire.core.arrays import Array
+from entire.trees import splits as S
 from entire.trees.forest import AGE, COLUMN, FIELDS, LEVEL, OPEN, SHARE, STEP, Forest, mask_of
 from entire.trees.message import Message
 from entire.trees.shape import DEPTH
 from entire.trees.splits import Split, best_splits
-from entire.trees import splits as S
 
 _LEAF_RIDGE = 1.0
 _CLOSE = 0
@@ -40,7 +40,7 @@ def grown(forest: Forest, sums: Message, pace: Pace, rows: float, rng: np.random
     slots = np.minimum(np.arange(len(places)), len(growing.open) - 1)
     found = dict(zip(places.tolist(), best_splits(sums.histograms[slots], forest, pace.caution, rng), strict=True))
     trees = np.split(np.vstack([nodes, *[nodes[-1]] * len(twins)]), roots[1:])
-    trees = [_deepened(tree, root, found, forest.shape.words) for root, tree in zip(roots, trees, strict=True)]
+    trees = [_deepened(tree, int(root), found, forest.shape.words) for root, tree in zip(roots, trees, strict=True)]
     done = [forest.nodes[: forest.grown], *(tree for tree in trees if tree[0, AGE] > DEPTH)]
     nodes = np.vstack([*(tree for tree in trees if len(tree) > 1 and tree[0, AGE] <= DEPTH), first_root(forest)])
     nodes[:-1, OPEN] *= (nodes[:-1, AGE] < DEPTH) & (nodes[:-1, SHARE] * rows >= 2 * S.LEAST_LEAF)

@@ -23,7 +23,10 @@ class HeldOut:
 
     def __init__(self, encoding: Preprocessing, shape: Shape, rows: Rows, owners: Array | None = None) -> None:
         self.rows, self._encoding, self._owners = rows, encoding, owners
-        self._scorer, self._units = Scorer(shape, rows.inputs[rows.rows]), Units.of(encoding.model_dump(exclude_none=True))
+        self._scorer, self._units = (
+            Scorer(shape, rows.inputs[rows.rows]),
+            Units.of(encoding.model_dump(exclude_none=True)),
+        )
 
     @property
     def clients_rows(self) -> int:
@@ -35,7 +38,7 @@ class HeldOut:
     ) -> EvaluationResult:
         scores, rows = scores_of(self._scorer.outputs(forest), forest.shape), self.rows
         for client, part in (parts or {}).items() if self._owners is not None else ():
-            if (own := self._owners == client).any():
+            if (own := np.asarray(self._owners == client)).any():
                 scores[own] += shifts_of(part, self._encoding, self._scorer.columns[own])
         return evaluate_outputs(
             scores,
@@ -70,6 +73,6 @@ def assess(encoding: Preprocessing, forest: Forest, train: Rows, test: Rows | No
         held_out.result(forest),
         floor,
         personal=None if part is None else held_out.result(forest, {"own": part}),
-        alone=own and held_out.result(own),
+        alone=held_out.result(own) if own else None,
         part=part,
     )

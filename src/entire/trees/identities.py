@@ -9,7 +9,7 @@ from entire.trees.message import ERRORS, LINE_LOSS, PEOPLE, Message
 from entire.trees.objective import LEAST_CURVATURE
 from entire.trees.shape import COUNT, CURVATURE, GRADIENT, SQUARES
 
-_SLACK = 0.02  # Long sums in single precision drift by less.
+_SLACK = 0.02  # The longest sums in single precision drift by less.
 _TINY = 1e-6
 
 
@@ -53,7 +53,7 @@ def _histograms_add_up(message: Message, forest: Forest) -> bool:
     most = histograms[:, :, SQUARES] * (rows if has_groups else histograms[:, :, COUNT])
     return (
         bool(histograms[:, :, :GRADIENT].min() >= 0 and histograms[:, :, CURVATURE].max() < np.inf)
-        and _within(np.abs(totals - expected[:, None]), _SLACK * scales[:, None])
+        and _within(np.abs(totals - expected[:, None]), _drift(rows) * scales[:, None])
         and _within(squares, most_squares)
         and _within(np.square(histograms[:, :, GRADIENT:]).sum(axis=2), most)
     )
@@ -69,13 +69,18 @@ def _leaves_add_up(message: Message, forest: Forest, weight: float) -> bool:
     curvature, is_regression = root[~is_gradient][1:].sum(), forest.shape.task == "regression"
     return (
         bool(leaves[:, ~is_gradient].min() >= -_TINY)
-        and _within(abs(root[0] - people), _SLACK * people)
+        and _within(abs(root[0] - people), _drift(rows) * people)
         and _within(trees[:, ~is_gradient], root[~is_gradient])
-        and _within(np.abs(trees - root)[trees[:, 0] > root[0] - 0.5], _SLACK * scales)
+        and _within(np.abs(trees - root)[trees[:, 0] > root[0] - 0.5], _drift(rows) * scales)
         and _within(np.square(leaves[:, is_gradient]).sum(axis=1), errors * (rows if people < rows else leaves[:, 0]))
         and _within(curvature, weight * rows + (0 if is_regression else errors))
         and _within(rows if is_regression else LEAST_CURVATURE * errors / weight, curvature)
     )
+
+
+def _drift(rows: float) -> float:
+    """The share by which rounding can set two sums over the same rows apart."""
+    return min(_SLACK, 1e-4 + rows * float(np.finfo(np.float32).eps))
 
 
 def _within(values: Array | float, limits: Array | float) -> bool:

@@ -1,7 +1,6 @@
 """The trees learner: the server's side, and in a simulation the clients' too."""
 
 from collections.abc import Mapping
-
 from functools import partial
 
 import numpy as np
@@ -13,7 +12,6 @@ from entire.core.errors import InputError
 from entire.core.randomness import Randomness
 from entire.core.state import State
 from entire.core.weights import Assignment, Weights
-from entire.data.rows import Rows
 from entire.data.tabular.encoding import Preprocessing
 from entire.evaluation.assessment import Assessment, Request
 from entire.evaluation.metrics import Units
@@ -88,11 +86,14 @@ class TreeLearner(ForestForm, Learner):
         if config.data.class_weights and not self.shape.classes:
             raise InputError("data.class_weights needs classes, and the label has none. Remove the key.")
         if config.training.personalise and self.shape.task == "survival":
-            raise InputError("training.personalise adds nothing to survival: each site has its own baseline. Remove it.")
+            raise InputError(
+                "training.personalise adds nothing to survival: each site has its own baseline. Remove it."
+            )
         if config.training.selects:
             held = self._validation
             are_too_few = bool(held and held.clients_rows and held.rows.group_count < config.data.min_count)
-            check_selection(config, held and partial(held.result, Forest.first(self.shape)), are_too_few=are_too_few)
+            first_result = partial(held.result, Forest.first(self.shape)) if held else None
+            check_selection(config, first_result, are_too_few=are_too_few)
         return []
 
     def facts(self) -> ModelFacts:
@@ -100,9 +101,9 @@ class TreeLearner(ForestForm, Learner):
         return ModelFacts(most_bytes(self.shape), own_loop=False, class_counts=counts, has_reference=has_reference)
 
     def screen(self, config: Config, state: State, secret: Randomness) -> TreeScreen:
-        reference: Rows | None = self._held.reference
+        reference = None if self._held.reference is None else Client(self.shape, self._held.reference, 1)
         weight = max(getattr(config.training, "class_weights", None) or [1])
-        return TreeScreen(self.shape, state, reference and Client(self.shape, reference, 1), max(1, weight))
+        return TreeScreen(self.shape, state, reference, max(1, weight))
 
     def unchecked(self, config: Config) -> list[str]:
         return [

@@ -47,7 +47,7 @@ def empty_message(forest: Forest) -> Array:
 def most_bytes(shape: Shape) -> int:
     """That a message on this table can have."""
     leaves = 4 * MOST_GROWING * 2**DEPTH * (1 + 2 * shape.outputs)
-    return empty_message(Forest.first(shape)).nbytes + leaves + shape.most_open * shape.histogram_bytes
+    return int(empty_message(Forest.first(shape)).nbytes + leaves + shape.most_open * shape.histogram_bytes)
 
 
 def _shapes(forest: Forest) -> Shapes:

@@ -87,7 +87,7 @@ class TreeScreen:
         return reasons.REPEATED if last and last.mark == zlib.crc32(_gradients(message).data) else None
 
     def _held_out(self, forest: Forest) -> float | None:
-        """How the reference's labels correlate with the model: whether leaning on it lowers their loss, or raises it."""
+        """The reference's correlation with the model: whether leaning on the model lowers its loss, or raises it."""
         if self._reference is None:
             return None
         agreement = self._reference.agreement(self._reference.scorer.outputs(forest))
@@ -110,7 +110,9 @@ def _figures(message: Message, forest: Forest) -> Figures:
 def _witnessed(told: Iterable[Figures], fewest: int = 2) -> float:
     """The usual correlation, if over half of the clients that can tell have it on one side. Otherwise 0."""
     clear = np.array([own.correlation for own in told if abs(own.agreement) > _CLEAR])
-    sides = (side for side in (clear[clear > 0], clear[clear < 0]) if len(side) >= fewest and 2 * len(side) > len(clear))
+    sides = (
+        side for side in (clear[clear > 0], clear[clear < 0]) if len(side) >= fewest and 2 * len(side) > len(clear)
+    )
     return float(np.median(next(sides, 0)))
 
 

@@ -75,7 +75,7 @@ class Shape:
         """Numbers first. Past the limit, the columns with the most categories are left to the trees."""
         order = np.argsort(self.categories, kind="stable")
         inputs = 1 + np.cumsum(np.maximum(self.categories[order], 1))
-        return order[self.outputs * inputs**2 <= _MOST_CURVATURES]
+        return np.asarray(order[self.outputs * inputs**2 <= _MOST_CURVATURES])
 
     @cached_property
     def linear_starts(self) -> Array:

@@ -30,7 +30,7 @@ def best_splits(histograms: Array, forest: Forest, caution: float, rng: np.rando
     below = histograms.reshape(-1, histograms.shape[2]).take(order + len(columns) * np.arange(count)[:, None], axis=0)
     below[:, forest.offsets] = 0
     for start, cells in zip(forest.offsets.tolist(), forest.cells.tolist(), strict=True):
-        np.cumsum(own := below[:, start : start + cells], axis=1, out=own)
+        np.cumsum(running := below[:, start : start + cells], axis=1, out=running)
     by_chance = (caution * _by_chance(is_filled, forest)).astype(np.float32)[:, columns]
     ways = [below, below + gaps[:, columns]] if gaps[:, :, COUNT].any() else [below]
     scores = np.stack([_score(left, totals, by_chance) for left in ways], axis=1)
@@ -81,7 +81,7 @@ def _by_chance(is_filled: Array, forest: Forest) -> Array:
 
 
 def _score(left: Array, totals: Array, by_chance: Array) -> Array:
-    """Chance goes by the larger of two variances. One outlier misleads the first, and a lack of positives the second."""
+    """Chance goes by the larger of two variances. An outlier misleads the first, and rare positives the second."""
     part = (left[:, :, CURVATURE] / np.maximum(totals[:, :, CURVATURE], 1e-20)).clip(0, 1)
     contrast = np.square(left[:, :, GRADIENT:] - part[:, :, None] * totals[:, :, GRADIENT:]).sum(axis=2)
     squares, own = totals[:, :, SQUARES], left[:, :, SQUARES]

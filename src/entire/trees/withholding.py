@@ -49,7 +49,7 @@ def pool_cells(histograms: Array, forest: Forest, floor: Floor) -> None:
 
     If that has too few, it joins the column's largest.
     """
-    count, cells, channels = histograms.shape
+    _, cells, channels = histograms.shape
     short = np.add.reduceat(floor.is_short(histograms[:, :, COUNT]), forest.offsets, axis=1)
     slots, columns = np.nonzero(short)
     for are_numbers in (True, False):

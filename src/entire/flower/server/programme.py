@@ -27,8 +27,6 @@ from entire.ledger.members import Member
 from entire.ledger.past_periods import settings_of
 from entire.ledger.paymaster import Failure
 from entire.ledger.receipts import ReceiptSigner
-from entire.ledger.bookkeeper import read_books
-from entire.ledger.folder import has_run
 from entire.ledger.result import Progress, Result
 from entire.ledger.roster import Roster, outcome_mark
 from entire.server.recipes import training_alone
@@ -39,7 +37,10 @@ _log = logging.getLogger("flwr.entire")
 
 def serve_programme(config: Config, out: Path, reference: Path | None, validation: Path | None) -> Result:
     """Run or resume the period that the settings name. `reference` and `validation` are the server's own tables."""
-    address, invited = address_of(config), Invited(Roster(out), Plan.of(config, read_books(out) if has_run(out) else None))
+    address, invited = (
+        address_of(config),
+        Invited(Roster(out), Plan.of(config, read_books(out) if has_run(out) else None)),
+    )
     if not invited.roster.partners():
         raise InputError(f"Nobody has been invited to {out}. Do that first, with `entire invite`.")
     prepare_folder(config, books := books_in(out), out)

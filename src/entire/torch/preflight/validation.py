@@ -4,12 +4,11 @@ import json
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from entire.core.errors import InputError, suggestion
-from entire.evaluation.metrics import Units
+from entire.core.errors import InputError
+from entire.evaluation.predictions import EvaluationResult
 from entire.ledger.folder import PREPROCESSING
 from entire.server.privacy.policy import privacy_policy
 from entire.server.selection import check_selection
-from entire.evaluation.predictions import EvaluationResult
 from entire.torch.losses import is_plain_cross_entropy, is_squared_error
 from entire.torch.warm_start import start_file
 

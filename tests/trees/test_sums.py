@@ -1,0 +1,136 @@
+import itertools
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from entire.core.errors import InputError
+from entire.server.aggregators import Unbiased
+from entire.trees import kernel
+from entire.trees.client import Client
+from entire.trees.forest import COLUMN, LEVEL, STEP, read_forest, sides_of
+from entire.trees.grower import Grower
+from entire.trees.message import Message, most_bytes
+from entire.trees.ridge import whole
+from entire.trees.scorer import Scorer
+from entire.trees.shape import COUNT, CURVATURE, GRADIENT
+from entire.trees.withholding import Floor, told_quantiles, withhold_leaves
+from forests import LABELS, forests, rows_of
+
+
+def message_of(rows, forest, min_count=1):
+    return Message.of(Client(forest.shape, rows, min_count).message(forest), forest)
+
+
+def leaf_of(trees, place, codes):
+    while step := int(trees.nodes[place, STEP]):
+        column = int(trees.nodes[place, COLUMN])
+        place += step + sides_of(trees.nodes[place, -trees.shape.words :], trees.cells[column])[codes[column]]
+    return place
+
+
+def test_histograms_are_the_sums_that_a_loop_over_rows_gives():
+    forest, rows = forests("amount")[9], rows_of("amount", 60, seed=1)
+    trees, codes, told = forest.growing, forest.codes(rows.inputs), message_of(rows, forest)
+    errors = (Scorer(forest.shape, rows.inputs).outputs(forest) - rows.targets)[:, 0]
+    expected, slots = np.zeros(told.histograms.shape), trees.open.tolist()
+    for root, (own, error) in itertools.product(trees.routes.roots, zip(codes, errors, strict=True)):
+        if (leaf := leaf_of(trees, root, own)) in slots:
+            expected[slots.index(leaf), forest.offsets + own] += 1, 1, error**2, error
+    assert len(slots) > 20
+    np.testing.assert_allclose(told.histograms, expected, atol=1e-4)
+
+
+@pytest.mark.skipif(not kernel.compiled, reason="no compiler")
+@pytest.mark.parametrize("task", ["two", "seven"])
+def test_numpy_gives_what_the_compiled_loops_give(task, monkeypatch):
+    forest, rows = forests(task)[-1], rows_of(task, 700, seed=2)
+    monkeypatch.setattr(kernel, "_ROWS_AT_ONCE", 300)
+    compiled = Client(forest.shape, rows, 5).message(forest)
+    monkeypatch.setattr(kernel, "compiled", None)
+    np.testing.assert_allclose(Client(forest.shape, rows, 5).message(forest), compiled, atol=1e-3)
+
+
+def test_weighted_histograms_are_unbiased_over_every_set_of_invitees():
+    forest, rows = forests("two")[9], rows_of("two", 300, seed=3)
+    parts = [rows.subset(own) for own in np.split(np.arange(300), [20, 70, 160])]
+    fractions, levels = np.array([len(part) for part in parts]) / 300, np.array([0.9, 0.3, 0.55, 0.15])
+    messages, mean = [Client(forest.shape, part, 1).message(forest) for part in parts], 0
+    for invited in map(np.array, itertools.product([False, True], repeat=4)):
+        grower, aggregator = Grower(forest.shape, fractions, 300, {}, 50), Unbiased()
+        aggregator.start(fractions, 0 * messages[0], {})
+        for index in np.flatnonzero(invited):
+            heard = grower.hear(forest.vector(), index, messages[index].copy(), levels[index])
+            aggregator.add(index, heard, levels[index])
+        mean += np.where(invited, levels, 1 - levels).prod() * 300 * aggregator.finish()
+    estimate, pooled = Message.of(mean, forest), message_of(rows, forest)
+    np.testing.assert_allclose(estimate.histograms, pooled.histograms, atol=1e-3)
+    np.testing.assert_allclose(estimate.leaves, pooled.leaves, atol=1e-3)
+
+
+@pytest.mark.parametrize("task", LABELS)
+def test_a_client_that_remembers_tells_what_a_fresh_one_tells_within_the_stated_size(task):
+    rows, grown = rows_of(task, 90, seed=4), forests(task)
+    client = Client(grown[0].shape, rows, 5)
+    for forest in [*grown[::2], grown[6], grown[-1]]:
+        assert (told := client.message(forest)).tobytes() == Client(forest.shape, rows, 5).message(forest).tobytes()
+        assert told.nbytes <= most_bytes(forest.shape)
+
+
+@pytest.mark.parametrize(("count", "groups", "least"), [(40, None, 5), (400, None, 5), (400, None, 20), (300, 30, 5)])
+def test_no_cell_or_leaf_nor_what_they_leave_over_has_too_few(count, groups, least):
+    rows = rows_of("amount", count, seed=5, groups=groups)
+    for forest in forests("amount")[5::3]:
+        told, trees = message_of(rows, forest, least), forest.growing
+        each_tree = np.add.reduceat(told.leaves[:, 0], np.searchsorted(trees.leaves, trees.routes.roots))
+        for counts in (told.histograms[:, :, COUNT], told.leaves[:, 0], told.leaves[-1, 0] - each_tree):
+            assert ((np.abs(counts) < 1e-3) | (counts > least - 1)).all()
+        assert not told.histograms[told.histograms[:, :, COUNT] == 0].any()
+        totals = np.add.reduceat(told.histograms[-1], forest.offsets)[:, [CURVATURE, GRADIENT]]
+        np.testing.assert_allclose(totals, np.tile(told.leaves[-1, [2, 1]], (4, 1)), atol=1e-2)
+    assert (message_of(rows, forest).histograms[:, :, COUNT] % least).any()
+
+
+def test_one_patients_many_rows_make_no_leaf():
+    groups, leaves = np.r_[np.zeros(50, int), np.arange(1, 31)], np.r_[np.zeros(50, int), np.ones(30, int)]
+    counts = withhold_leaves(leaves, 2, Floor(5, 1 / np.bincount(groups)[groups]))
+    assert counts.tolist() == [0, 26, 0]
+    assert len(set(groups[leaves == 2])) == 5
+
+
+def test_quantiles_are_means_of_enough_rows():
+    told = told_quantiles(np.r_[np.arange(22.0), 1000, np.nan], Floor(5, np.ones(24)))
+    assert np.unique(told[:-1]).tolist() == pytest.approx([2.5, 8, 13.5, (17 + 18 + 19 + 20 + 21 + 1000) / 6])
+    assert not told_quantiles(np.r_[1.0, 2, 3, 4, np.nan], Floor(5, np.ones(5))).any()
+
+
+def test_the_line_tells_nothing_of_a_rare_value_or_a_rare_pair():
+    forest, rows = forests("amount")[0], rows_of("amount", 200, seed=6)
+    rows.inputs[:, 2:], rows.inputs[:60, 2] = 0, 1
+
+    def told(kind, seldom):
+        inputs = rows.inputs.copy()
+        inputs[kind, 2], inputs[seldom, 3] = 4, 1
+        message = message_of(type(rows)(inputs, rows.targets), forest, 5)
+        return message.slopes[0], whole(message.curvatures, forest.shape.inputs)[0]
+
+    for ours, other in zip(told([70, 71], [80, 81, 82]), told([72], [83]), strict=True):
+        np.testing.assert_array_equal(ours, other)
+    one, three = (told([], np.r_[:shared, 100 : 120 - shared])[1][3, 5] for shared in (1, 3))
+    assert one == pytest.approx(three)
+
+
+def test_too_few_rows_send_nothing():
+    forest = forests("two")[4]
+    assert not Client(forest.shape, rows_of("two", 40, groups=4), 5).message(forest).any()
+
+
+@pytest.mark.parametrize("field", [STEP, COLUMN, LEVEL])
+@pytest.mark.parametrize("value", [-1, 0.5, 1e6, 1e300, np.nan])
+def test_a_damaged_forest_is_refused_before_the_compiled_code_sees_it(field, value):
+    forest = forests("two")[-1]
+    nodes = forest.nodes.copy()
+    nodes[0, field] = value
+    for vector in (replace(forest, nodes=nodes).vector(), forest.vector()[:-1], forest.vector()[:3]):
+        with pytest.raises(InputError, match="damaged"):
+            read_forest(forest.shape, vector)
