@@ -37,13 +37,11 @@ _log = logging.getLogger("flwr.entire")
 
 def serve_programme(config: Config, out: Path, reference: Path | None, validation: Path | None) -> Result:
     """Run or resume the period that the settings name. `reference` and `validation` are the server's own tables."""
-    address, invited = (
-        address_of(config),
-        Invited(Roster(out), Plan.of(config, read_books(out) if has_run(out) else None)),
-    )
+    address, books = address_of(config), books_in(out)
+    invited = Invited(Roster(out), Plan.of(config, books))
     if not invited.roster.partners():
         raise InputError(f"Nobody has been invited to {out}. Do that first, with `entire invite`.")
-    prepare_folder(config, books := books_in(out), out)
+    prepare_folder(config, books, out)
     if books and books.period.number == config.period.number:
         invited.roster.absent.update(invited.roster.presence().absent)
     own = {
