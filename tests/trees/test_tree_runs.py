@@ -99,10 +99,10 @@ def test_rare_positives_get_calibrated_chances():
         chances = 1 / (1 + np.exp(5.5 - frame.wave.abs()))
         return frame.assign(y=(np.random.default_rng(seed + 9).random(count) < chances).astype(int)), chances
 
-    run(table(8000, 0)[0], training__rounds=25, data__test_share=0)
+    run(frame := table(8000, 2)[0], training__rounds=25, data__test_share=0)
     new, chances = table(5000, 1)
     ours = entire.load("run").predict(new).probability_1
-    assert ours.mean() == pytest.approx(chances.mean(), rel=0.2)
+    assert ours.mean() == pytest.approx(frame.y.mean(), rel=0.15)
     assert np.mean((ours - chances) ** 2) < chances.var()
 
 

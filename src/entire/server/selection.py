@@ -33,15 +33,15 @@ class Criterion:
             return cls(text[4:], 1 if text.startswith("max:") else -1)
         return cls(text, metric_sign(text))
 
-
-def metric_sign(metric: str) -> int:
-    """By its name."""
-    return -1 if _LOWER_IS_BETTER.search(metric) else 1
-
     def figures(self, result: EvaluationResult, units: Units) -> dict[str, float]:
         """What was measured, with this metric."""
         metrics = result.measured if self.metric in result.measured else result.metrics(units)
         return {name: metrics[name] for name in (*result.measured, self.metric) if name in metrics}
+
+
+def metric_sign(metric: str) -> int:
+    """By its name."""
+    return -1 if _LOWER_IS_BETTER.search(metric) else 1
 
 
 def check_selection(config: Config, first_result: Callable[[], EvaluationResult] | None, *, are_too_few: bool) -> None:

@@ -53,6 +53,7 @@ class Forest:
     def first(cls, shape: Shape) -> "Forest":
         shapes = shapes_of(shape)
         level, linear, nodes = (np.zeros(one) for one in (shape.outputs, shapes["linear"], (0, shapes["nodes"][1])))
+        linear[0] = shape.first_outputs
         return cls(shape, level, np.full(shapes["edges"], NO_EDGE), linear, nodes)
 
     def vector(self) -> Array:

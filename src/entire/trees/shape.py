@@ -24,7 +24,7 @@ _MOST_CHANNELS = 5
 class Shape:
     """`categories` has each column's number of them, or 0 for numbers. `scales` has its mean, deviation and range.
 
-    `label_span` is the width of a regression label's range, in deviations.
+    `label_span` is the width of a regression label's range, in deviations. `first_outputs` give rare classes their shares.
     """
 
     task: str
@@ -32,13 +32,16 @@ class Shape:
     categories: Array
     scales: Array
     label_span: float
+    first_outputs: Array
 
     @classmethod
     def of(cls, encoding: Preprocessing) -> "Shape":
         scales, (_, deviation, low, high) = np.array(list(map(_scale, encoding.features))), _scale(encoding.label)
         categories = np.array([len(feature.categories or ()) for feature in encoding.features])
         classes = len(encoding.label.categories or ()) if encoding.task == "classification" else 0
-        return cls(encoding.task, classes, categories, scales, (high - low) / deviation)
+        logs = np.log(encoding.label.shares or np.ones(classes or 1))
+        first = logs[1:] - logs[0] if classes == 2 else logs - logs.mean()
+        return cls(encoding.task, classes, categories, scales, (high - low) / deviation, first)
 
     @property
     def outputs(self) -> int:

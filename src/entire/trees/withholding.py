@@ -104,7 +104,8 @@ def told_numbers(numbers: Array, floor: Floor) -> Array:
 
 def told_quantiles(numbers: Array, floor: Floor) -> Array:
     """The means of equally large groups of neighbouring numbers, and a 1. All is 0 if there are too few."""
-    order = np.argsort(numbers, kind="stable")[: np.count_nonzero(~np.isnan(numbers))]
+    order = np.argsort(numbers, kind=None if floor.people.min() == 1 else "stable")  # Ties differ only in weight.
+    order = order[: np.count_nonzero(~np.isnan(numbers))]
     weights = floor.people[order]
     if not (count := min(BINS, int(weights.sum() / floor.min_count + 1e-9))):
         return np.zeros(BINS + 1)
