@@ -37,7 +37,7 @@ def export(
     out: Annotated[Path, Option(metavar="FILE", help="The JSON file to write.")],
     force: Force = False,
 ) -> None:
-    """Write boosted trees in XGBoost's JSON format, so that they can be served without this library."""
+    """Write boosted trees in XGBoost's JSON format. They can then be served without this library."""
     if out.suffix != ".json":
         raise InputError(f"XGBoost reads JSON from a name that ends in .json, and {out.name} does not. Change it.")
     content, warnings = export_file(folder)

@@ -1,6 +1,8 @@
 """Boosted trees, as a configuration names them."""
 
+from collections import defaultdict
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +25,7 @@ from entire.trees.form import ForestForm
 from entire.trees.held_out import shifts_of
 from entire.trees.learner import TreeLearner
 from entire.trees.scorer import Scorer, scores_of
-from entire.trees.worker import TreeWorker
+from entire.trees.worker import TreeWorker, lack_of
 
 _ROWS_AT_ONCE = 2**17
 
@@ -40,12 +42,14 @@ class Trees(RowsFamily):
             raise InputError('model.name = "trees" needs a table, and this data is images or arrays. Use "mlp".')
         floor = 1 if corpus.owners is None else config.data.min_count
         simulation = simulation_of_rows(config, held, lambda _, own: TreeLearner(own, floor))
-        if not (small := [name for name, rows in held.clients.items() if rows.group_count < floor]):
-            return simulation
-        why = f"fewer than data.min_count = {floor} training {config.data.counted}"
-        if len(small) == len(held.clients):
-            raise InputError(f"Every client has {why}, so none can send a sum. If the rows are yours, lower it.")
-        return replace(simulation, unable=small, warnings=[f"These clients have {why}, and decline: {listed(small)}."])
+        unable = defaultdict[str, list[str]](list)
+        for name, rows in held.clients.items():
+            if lack := lack_of(rows, corpus.task, floor):
+                unable[lack].append(name)
+        if len(names := list(chain(*unable.values()))) == len(held.clients):
+            raise InputError(f"Every client has {' or '.join(unable)}, so there is nothing to learn.")
+        told = [f"These clients have {lack}, and decline: {listed(own)}." for lack, own in unable.items()]
+        return replace(simulation, unable=names, warnings=told)
 
     def worker(self, table: ClientTable, examples: ClientExamples, code: Path | None, device: str) -> TreeWorker:
         return TreeWorker(ForestForm(table.encoding), examples.train, examples.held_out, table.data.min_count)

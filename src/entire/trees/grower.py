@@ -22,7 +22,8 @@ from entire.trees.shape import Shape
 _BINS_AFTER, _BINS_HEARD = 5, 0.8  # Rounds, and the share of the rows whose quantiles have come.
 _LINE_SHARE, _FORGETTING = 0.4, 6  # Of the rounds. A picture of the round t weighs t to this power.
 _TREES, _CELLS_A_ROUND = 150, 2_500_000  # Wanted in a period, and the most new trees × a client's rows × columns.
-_RATE, _USUAL_ROUNDS, _DECAY = 1.0, 50, 0.3
+_RATE, _USUAL_ROUNDS, _DECAY = 1.4, 50, 0.3
+_LONGEST = 2.0  # Times Newton's step. Beyond it, the loss would rise.
 _CAUTION_POWER, _LEAST_CAUTION = 2.0, 0.25
 _FADE, _FADE_SHARE, _LEAST_WEIGHT, _SPARE_WEIGHT = 0.1, 0.6, 0.3, 0.1
 
@@ -103,7 +104,7 @@ class Grower(Combiner):
         # A leaf's step is a ratio of sums. Times the mass, it is unbiased again.
         rate = _RATE * heard.mass * masses[0] / masses[1] * min(1, (self._rounds - done + 1) / (_DECAY * self._rounds))
         rate *= min(1, math.sqrt(_USUAL_ROUNDS / (self._rounds_before + self._rounds)))
-        pace = Pace(rate, max(_LEAST_CAUTION, left**_CAUTION_POWER), self._new_trees)
+        pace = Pace(min(rate, _LONGEST), max(_LEAST_CAUTION, left**_CAUTION_POWER), self._new_trees)
         after = grown(forest, sums, pace, self._rows, np.random.default_rng(self._rounds_before + done))
         if done >= _FADE_SHARE * self._rounds:  # The trees need time to make up for it.
             return after

@@ -5,16 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from entire.core.arrays import Array
-from entire.trees import splits as S
 from entire.trees.forest import AGE, COLUMN, FIELDS, LEVEL, OPEN, SHARE, STEP, Forest, mask_of
 from entire.trees.message import Message
 from entire.trees.shape import DEPTH
-from entire.trees.splits import Split, best_splits
+from entire.trees.splits import LEAST_LEAF, Split, best_splits
 
 _LEAF_RIDGE = 1.0
-_CLOSE = 0
-_POWER = 1.0
-_CAP = 0.5
 
 
 @dataclass(frozen=True)
@@ -43,7 +39,7 @@ def grown(forest: Forest, sums: Message, pace: Pace, rows: float, rng: np.random
     trees = [_deepened(tree, int(root), found, forest.shape.words) for root, tree in zip(roots, trees, strict=True)]
     done = [forest.nodes[: forest.grown], *(tree for tree in trees if tree[0, AGE] > DEPTH)]
     nodes = np.vstack([*(tree for tree in trees if len(tree) > 1 and tree[0, AGE] <= DEPTH), first_root(forest)])
-    nodes[:-1, OPEN] *= (nodes[:-1, AGE] < DEPTH) & (nodes[:-1, SHARE] * rows >= 2 * S.LEAST_LEAF)
+    nodes[:-1, OPEN] *= (nodes[:-1, AGE] < DEPTH) & (nodes[:-1, SHARE] * rows >= 2 * LEAST_LEAF)
     nodes[np.argsort(-nodes[:, OPEN] * nodes[:, SHARE], kind="stable")[forest.shape.most_open :], OPEN] = 0
     return replace(forest, nodes=np.vstack([*done, nodes]), grown=sum(map(len, done)))
 
@@ -52,23 +48,23 @@ def _moved(growing: Forest, sums: Array, rate: float) -> Array:
     """Every tree sees the same errors, so they share one step."""
     nodes, outputs, leaves = growing.nodes.copy(), growing.shape.outputs, growing.leaves[:-1]
     steps = -sums[:-1, 1 : 1 + outputs] / (sums[:-1, 1 + outputs :] + _LEAF_RIDGE)
-    share = min(_CAP, 1 / max(1, len(growing.routes.roots) - 1) ** _POWER) * (1 - 1 / outputs if outputs > 1 else 1)
+    share = (1 - 1 / outputs if outputs > 1 else 1) / max(2, len(growing.routes.roots) - 1)
     nodes[leaves, FIELDS : FIELDS + outputs] += rate * share * steps
     return nodes
 
 
 def _deepened(tree: Array, root: int, found: dict[int, Split | None], words: int) -> Array:
+    """A leaf has one chance to split. More would let noise through."""
     children: list[Array] = []
     for place, node in enumerate(tree):
         if split := found.get(root + place):
             pair = np.array([node, node])
             pair[:, LEVEL] += 1
             pair[:, SHARE] *= 1 - split.share, split.share
-            node[STEP], node[COLUMN], node[OPEN] = len(tree) + len(children) - place, split.column, 0
+            node[STEP], node[COLUMN] = len(tree) + len(children) - place, split.column
             node[-words:] = mask_of(split.goes_right, words)
             children += list(pair)
-        elif _CLOSE:
-            node[OPEN] = 0
+    tree[:, OPEN] = 0
     tree = np.vstack([tree, *children])
     tree[:, AGE] += 1
     return tree

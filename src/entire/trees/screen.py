@@ -78,7 +78,7 @@ class TreeScreen:
     def _fault(self, message: Message, forest: Forest, last: Figures | None, usual_error: float) -> str | None:
         if not adds_up(message, forest, self._weight):
             return reasons.IMPOSSIBLE
-        if self._shape.task != "survival" and not _gradients(message).any():  # A site may have no event.
+        if not _gradients(message).any():
             return reasons.NO_CHANGE
         if self._shape.task == "regression":
             error = max(message.heading[ERRORS], 2 * float(message.heading[LINE_LOSS])) / message.rows

@@ -37,6 +37,8 @@ class TreeWorker(ForestForm, RowsWorker):
 
     def rehearse(self, asked: LocalSection) -> tuple[float, list[str]]:
         """The first round prepares the rows, and takes longest."""
+        if lack := lack_of(self.rows, self.shape.task, self._min_count):
+            raise InputError(f"The table has {lack}, so it has no sums to send.")
         started = time.perf_counter()
         self._client(None).message(Forest.first(self.shape))
         return time.perf_counter() - started, []
@@ -50,3 +52,14 @@ class TreeWorker(ForestForm, RowsWorker):
         if self._known is None or self._known[0] != class_weights:
             self._known = class_weights, Client(self.shape, self.rows, self._min_count, class_weights)
         return self._known[1]
+
+
+def lack_of(rows: Rows, task: str, min_count: int) -> str | None:
+    """Why these rows can add nothing, if so."""
+    if rows.group_count < min_count:
+        return f"fewer than data.min_count = {min_count} training {'rows' if rows.groups is None else 'groups'}"
+    if task == "survival":
+        times, events = rows.targets[rows.rows].T
+        if not (events * (times < times.max())).any():
+            return "no event that another training row outlasts"
+    return None
