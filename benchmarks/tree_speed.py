@@ -2,7 +2,7 @@
 
 python benchmarks/tree_speed.py [--rows 100000 1000000] [--columns 50]
 
-The two alternate. The mean has the rounds that sort and bin the rows, and XGBoost's median has none. It needs `xgboost`.
+The two alternate. Only the mean has the rounds that sort and bin the rows. It needs `xgboost`.
 """
 
 import argparse

@@ -43,10 +43,11 @@ class Trees(RowsFamily):
         floor = 1 if corpus.owners is None else config.data.min_count
         simulation = simulation_of_rows(config, held, lambda _, own: TreeLearner(own, floor))
         unable = defaultdict[str, list[str]](list)
-        for name, rows in held.clients.items():
+        asked = {name: rows for name, rows in held.clients.items() if name not in config.population.absent}
+        for name, rows in asked.items():
             if lack := lack_of(rows, corpus.task, floor):
                 unable[lack].append(name)
-        if len(names := list(chain(*unable.values()))) == len(held.clients):
+        if 0 < len(names := list(chain(*unable.values()))) == len(asked):
             raise InputError(f"Every client has {' or '.join(unable)}, so there is nothing to learn.")
         told = [f"These clients have {lack}, and decline: {listed(own)}." for lack, own in unable.items()]
         return replace(simulation, unable=names, warnings=told)

@@ -24,7 +24,8 @@ _MOST_CHANNELS = 5
 class Shape:
     """`categories` has each column's number of them, or 0 for numbers. `scales` has its mean, deviation and range.
 
-    `label_span` is the width of a regression label's range, in deviations. `first_outputs` give rare classes their shares.
+    `label_span` is the width of a regression label's range, in deviations.
+    `first_outputs` give rare classes their shares.
     """
 
     task: str

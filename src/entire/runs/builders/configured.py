@@ -146,8 +146,7 @@ class ConfiguredBuilder(JobBuilder):
         idle = [name for name, rows in datasets.items() if corpus.task == "survival" and not labels_of(rows).any()]
         if 0 < len(idle) < len(datasets):
             config = changed(config, {"population.absent": list(dict.fromkeys([*config.population.absent, *idle]))})
-            told = f"These clients have no event to train on, so they do not sign: {listed(idle)}."
-            self._corpus = corpus = replace(corpus, warnings=[*corpus.warnings, told])
+            told.append(f"These clients have no event to train on, so they do not sign: {listed(idle)}.")
         held = Holdings(
             encoding=corpus.preprocessing,
             test=corpus.test,
