@@ -89,6 +89,7 @@ def test_a_later_period_grows_the_model_on_and_stays_with_trees(cli):
 def test_a_cheat_keeps_next_to_nothing_and_the_others_all(kind):
     result = run(frame_of("two", 400), population__cheats={kind: 0.25}, contracts__budget=20)
     (cheat,) = (one for one in result.statement.clients if f": {one.client}." in "".join(result.warnings))
+    assert result.suspended == (cheat.client,)
     assert cheat.earned <= 0.2 * float(cheat.reward)
     assert all(one.earned > 0.99 * float(one.reward) for one in result.statement.clients if one is not cheat)
 

@@ -53,6 +53,8 @@ class Grower(Combiner):
         """Sums become means, so that a client weighs what it signed with, whatever it claims now."""
         forest, heard, weight = read_forest(self._shape, parameters), self._heard, self._fractions[index] / chance
         message = Message.of(update, forest)
+        if message.rows < 1:  # Without the screen, anything comes here.
+            return 0 * update
         heard.mass, heard.spread = heard.mass + weight, heard.spread + weight / chance
         if forest.fits_line:
             heard.pictures += weight * ridge.picture(message, forest)

@@ -17,7 +17,7 @@ _TINY = 1e-6
 def adds_up(message: Message, forest: Forest, weight: float = 1) -> bool:
     """`weight` is the largest class weight."""
     heading = message.heading.astype(np.float64)
-    if (heading[:-1] < -_TINY).any() or message.rows % 1 or not _within(heading[PEOPLE], message.rows):
+    if (heading[:-1] < -_TINY).any() or message.rows % 1 or not 1 <= heading[PEOPLE] <= message.rows:
         return False
     if forest.shape.classes and not _within(heading[ERRORS], 2 * message.rows * weight**2):
         return False

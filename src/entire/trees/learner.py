@@ -59,9 +59,6 @@ class TreeLearner(ForestForm, Learner):
     def most_update_bytes(self) -> int:
         return most_bytes(self.shape)
 
-    def flaw(self, update: Weights, weights: Weights) -> str | None:
-        return None if update.parameters[0] >= 1 else "sums over no rows"
-
     def combiner(self, setup: Setup) -> Grower:
         rounds = setup.training.rounds, setup.training.rounds_before
         return Grower(self.shape, setup.fractions, setup.examples, setup.state, *rounds)

@@ -76,10 +76,10 @@ class TreeScreen:
         return True
 
     def _fault(self, message: Message, forest: Forest, last: Figures | None, usual_error: float) -> str | None:
-        if not adds_up(message, forest, self._weight):
-            return reasons.IMPOSSIBLE
         if not _gradients(message).any():
             return reasons.NO_CHANGE
+        if not adds_up(message, forest, self._weight):
+            return reasons.IMPOSSIBLE
         if self._shape.task == "regression":
             error = max(message.heading[ERRORS], 2 * float(message.heading[LINE_LOSS])) / message.rows
             if error > max(self._shape.label_span**2, _TIMES_USUAL * usual_error):
