@@ -89,6 +89,15 @@ def test_a_copy_old_gradients_and_labels_in_other_units_fail():
     assert reviewed(forest, [stale.message(forest), large], state) == [reasons.REPEATED, reasons.TOO_LARGE]
 
 
+@pytest.mark.parametrize("task", LABELS)
+def test_anyones_old_message_fails_once_the_model_has_moved_and_not_before(task):
+    (first, second, third, *_), rows, state = forests(task), rows_of(task, 300, 1), {}
+    old = sums_of(rows, first)
+    assert reviewed(first, [old], state) == reviewed(first, [old], state) == [None]
+    assert reviewed(second, [sums_of(rows, second)], state) == [None]
+    assert reviewed(third, [sums_of(rows, third), old], state) == [None, reasons.REPEATED]
+
+
 def test_a_spot_check_sees_gradients_beside_far_larger_counts():
     form, forest = ForestForm(encoding_of("two")), forests("two")[-1]
     weights, true = Weights(forest.vector()), sums_of(rows_of("two", 3000, 1), forest)
