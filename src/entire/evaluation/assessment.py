@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 from entire.config.data import DataSection
 from entire.config.resolved import LocalTraining
 from entire.config.section import BelowOne, Positive, Share
+from entire.evaluation.differences import Rise
 from entire.evaluation.tally import Checked, Magnitude, Tally
 
 MOST_ROUNDS_ALONE = 200
@@ -28,13 +29,14 @@ class Alone(Checked):
 class Request(Checked):
     """Without `evaluate`, it asks for the client's intercept and nothing else. A node may raise `min_count`.
 
-    With `slopes`, a personal part has those too.
+    With `slopes`, a personal part has those too. With `columns`, the client finds out which of its table's matter.
     """
 
     local: LocalTraining
     min_count: int = Field(default=DataSection().min_count, ge=1)
     evaluate: bool = True
     slopes: bool = False
+    columns: bool = False
     alone: Alone | None = None
 
 
@@ -44,6 +46,7 @@ class Assessment(Checked):
     `gain_squares` sums the squared difference between the two in each example's score: 1 or 0 for a class, the
     squared error, or the influence on the concordance. `intercept` is the client's personal part, which `shared`
     includes and `bare` does not. A ranking has the exact figures that a tally's bins would only approach.
+    `loss_gain` is the rise in loss from `shared` to `alone`, and `columns` has the rise when each is shuffled.
     """
 
     shared: Tally | None = None
@@ -52,6 +55,8 @@ class Assessment(Checked):
     shared_ranking: Ranking = {}
     alone_ranking: Ranking = {}
     gain_squares: Magnitude = 0.0
+    loss_gain: Rise | None = None
+    columns: list[Rise] = Field(default=[], max_length=10_000)
     intercept: list[Annotated[float, Field(ge=-1e30, le=1e30)]] | None = Field(None, min_length=1, max_length=100_000)
 
     @model_validator(mode="after")

@@ -3,17 +3,16 @@
 import math
 
 from entire.evaluation.assessment import Assessment
+from entire.evaluation.differences import Z
 from entire.evaluation.metrics import Units, binned_metrics, finite, summed_metrics
 from entire.evaluation.tally import Numbers, Tally
 from entire.ledger.entries import ClientScores, Estimate
-
-_Z = 1.959964
 
 
 def client_scores(client: str, name: str | None, assessment: Assessment, units: Units) -> ClientScores:
     shared, alone = assessment.shared, assessment.alone
     assert shared is not None
-    ours, own = _estimate(shared, units), _estimate(alone, units) if alone else None
+    ours, own = estimate_of(shared, units), estimate_of(alone, units) if alone else None
     return ClientScores(
         client=client,
         name=name,
@@ -27,7 +26,7 @@ def client_scores(client: str, name: str | None, assessment: Assessment, units: 
         else "loss",
         shared=ours,
         alone=own,
-        gain=_gain(shared, ours.value, own.value, assessment.gain_squares, units) if own else None,
+        gain=gain_of(shared, ours.value, own.value, assessment.gain_squares, units) if own else None,
         shared_metrics=finite(summed_metrics(shared, units) | assessment.shared_ranking),
         alone_metrics=finite(summed_metrics(alone, units) | assessment.alone_ranking) if alone else {},
     )
@@ -39,7 +38,7 @@ def tally_metrics(tally: Tally, units: Units) -> dict[str, float]:
     )
 
 
-def _estimate(tally: Tally, units: Units) -> Estimate:
+def estimate_of(tally: Tally, units: Units) -> Estimate:
     if tally.classes:
         return _wilson(tally.classes.right, tally.examples)
     if tally.numbers:
@@ -50,13 +49,13 @@ def _estimate(tally: Tally, units: Units) -> Estimate:
 
 
 def _normal(value: float, variance: float, *, lowest: float) -> Estimate:
-    reach = _Z * math.sqrt(variance)
+    reach = Z * math.sqrt(variance)
     return Estimate(value=value, low=max(lowest, value - reach), high=min(1, value + reach))
 
 
 def _wilson(right: int, examples: int) -> Estimate:
-    centre = (right + _Z**2 / 2) / (examples + _Z**2)
-    reach = _Z * math.sqrt(right * (examples - right) / examples + _Z**2 / 4) / (examples + _Z**2)
+    centre = (right + Z**2 / 2) / (examples + Z**2)
+    reach = Z * math.sqrt(right * (examples - right) / examples + Z**2 / 4) / (examples + Z**2)
     share = right / examples
     return Estimate(value=share, low=min(share, max(0, centre - reach)), high=max(share, min(1, centre + reach)))
 
@@ -71,12 +70,12 @@ def _root_mean_square(numbers: Numbers, examples: int, scale: float) -> Estimate
     return Estimate(value=value, low=value / factor, high=value * factor)
 
 
-def _gain(tally: Tally, shared: float, alone: float, squares: float, units: Units) -> Estimate:
+def gain_of(tally: Tally, shared: float, alone: float, squares: float, units: Units) -> Estimate:
     """Both models saw the same examples, so the interval is for paired differences."""
     examples = tally.examples
     if tally.classes:  # Agresti and Min (2005), which holds for few examples and for none that differ.
         padded, lead = examples + 2, (shared - alone) * examples
-        reach = _Z * math.sqrt(max(0, min(squares, examples) + 1 - lead**2 / padded)) / padded
+        reach = Z * math.sqrt(max(0, min(squares, examples) + 1 - lead**2 / padded)) / padded
         return Estimate(value=shared - alone, low=max(-1, lead / padded - reach), high=min(1, lead / padded + reach))
     if tally.pairs:
         return _normal(shared - alone, squares, lowest=-1)

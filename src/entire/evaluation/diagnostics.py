@@ -4,7 +4,7 @@ import numpy as np
 
 from entire.core.arrays import Array
 from entire.evaluation.metrics import Units, ranked_classes
-from entire.evaluation.tally import Classes, Numbers, Tally, bin_chances
+from entire.evaluation.tally import Classes, Numbers, Pairs, Tally, bin_chances
 from entire.ledger.entries import Curve, Diagnostics
 
 _MOST_ROC_CURVES = 7
@@ -14,6 +14,8 @@ _GROUPS, _GROUP_EXAMPLES = 10, 15
 def diagnostics_of(tally: Tally, units: Units) -> Diagnostics | None:
     if tally.classes:
         return _of_classes(tally.classes)
+    if tally.pairs:
+        return _of_events(tally.pairs)
     return _of_numbers(tally.numbers, units) if tally.numbers else None
 
 
@@ -52,6 +54,16 @@ def _of_numbers(numbers: Numbers, units: Units) -> Diagnostics:
         calibration=Curve(x=predicted.tolist(), y=(predicted + missed).tolist()),
         residuals=Curve(x=predicted.tolist(), y=missed.tolist(), spread=spread.tolist()),
     )
+
+
+def _of_events(pairs: Pairs) -> Diagnostics | None:
+    """Each point has the predicted and the observed events, as multiples of those that equal risks would give."""
+    bands = [list(dict(pairs.bands[place]).values()) for place in sorted(pairs.bands)]
+    if not bands:
+        return None
+    by_risk, by_time = _group_means(*np.array(bands, float).T)
+    by_time = by_time.clip(min=1e-30)
+    return Diagnostics(calibration=Curve(x=_short(by_risk / by_time), y=_short(1 / by_time)))
 
 
 def _group_means(examples: Array, *sums: Array) -> list[Array]:

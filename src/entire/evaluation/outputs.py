@@ -8,9 +8,10 @@ import numpy as np
 
 from entire.core.arrays import Array
 from entire.evaluation.assessment import Assessment
+from entire.evaluation.differences import Rise, scatter
 from entire.evaluation.metrics import Units
 from entire.evaluation.predictions import Classified, Estimated, EvaluationResult, Predictions, Timed, softmax
-from entire.evaluation.survival import RiskSets, concordance, cox_terms
+from entire.evaluation.survival import concordance
 from entire.evaluation.tally import MOST_CLASSES, Tally
 
 LARGEST_OUTPUT = 1e20  # Sums of fourth powers then stay within a tally's bounds.
@@ -32,28 +33,27 @@ def evaluate_outputs(
     outputs, examples = np.asarray(outputs, np.float64).reshape(len(targets), -1), len(targets)
     if not (np.abs(outputs) < LARGEST_OUTPUT).all():
         return EvaluationResult({"loss": math.nan}, examples, groups=groups)
-    predictions: Predictions | None
-    if targets.dtype.kind != "f":
+    predictions = predictions_of(outputs, targets, owners)
+    if isinstance(predictions, Classified):
         losses = np.logaddexp.reduce(outputs, axis=1) - outputs[np.arange(examples), targets]
         loss = (losses * np.array(class_weights)[targets] if class_weights else losses).mean()
         measured = {"loss": float(loss), "accuracy": float((outputs.argmax(axis=1) == targets).mean())}
-        predictions = Classified(softmax(outputs), targets) if outputs.shape[1] <= MOST_CLASSES else None
-    elif targets.shape[1:] == (2,):
-        predictions = Timed(outputs[:, 0], targets[:, 0], targets[:, 1] > 0)
-        measured = {"loss": _cox_loss(predictions, owners) / examples}
+    elif isinstance(predictions, Timed):
+        measured = {"loss": predictions.cox(predictions.risks)[0] / examples}
         if not math.isnan(share := concordance(predictions.risks, predictions.times, predictions.events)):
             measured["concordance"] = share
     else:
-        predictions = Estimated(outputs[:, 0], targets.astype(np.float64).ravel())
         measured = {"loss": float(predictions.scores().mean())}
         measured |= {"rmse": units.deviation * math.sqrt(measured["loss"])} if units else {}
-    return EvaluationResult(measured, examples, predictions, groups)
+    return EvaluationResult(measured, examples, predictions if outputs.shape[1] <= MOST_CLASSES else None, groups)
 
 
-def _cox_loss(timed: Timed, owners: Array | None) -> float:
-    sites = np.zeros(len(timed.risks), int) if owners is None else np.unique(owners, return_inverse=True)[1]
-    by_site = np.split(np.argsort(sites, kind="stable"), np.bincount(sites).cumsum()[:-1])
-    return sum(cox_terms(timed.risks[own], RiskSets(timed.times[own], timed.events[own])).loss for own in by_site)
+def predictions_of(outputs: Array, targets: Array, owners: Array | None = None) -> Predictions:
+    if targets.dtype.kind != "f":
+        return Classified(softmax(outputs), targets)
+    if targets.shape[1:] == (2,):
+        return Timed(outputs[:, 0], targets[:, 0], targets[:, 1] > 0, owners)
+    return Estimated(outputs[:, 0], targets.astype(np.float64).ravel())
 
 
 def assessment_of(
@@ -73,15 +73,19 @@ def assessment_of(
         shared, found = personal, {"shared": also, "bare": tally}
     found["shared_ranking"] = _ranking(shared, min_count)
     if alone and (also := _beside(tally, alone, min_count)):
-        ours, theirs = shared.predictions, alone.predictions
-        gains = ours.scores() - theirs.scores() if ours and theirs else 0
-        found |= {"alone": also, "alone_ranking": _ranking(alone, min_count), "gain_squares": float(np.sum(gains**2))}
+        found |= {"alone": also, "alone_ranking": _ranking(alone, min_count)}
+        if (ours := shared.predictions) and (theirs := alone.predictions):
+            gains = ours.scores() - theirs.scores()
+            found["gain_squares"] = scatter(gains, shared.groups) + float(gains.sum() ** 2 / len(gains))
+            found["loss_gain"] = Rise.of(theirs.losses() - ours.losses(), shared.groups)
     return answer.model_copy(update=found)
 
 
 def _beside(first: Tally, result: EvaluationResult, min_count: int) -> Tally | None:
-    """A further tally of the same examples. It has one band: two sets of bands may differ by one example's label."""
+    """A further tally of the same examples. It has one band or none: two sets may differ by one example's label."""
     tally = result.tally(result.group_count if first.numbers else min_count, standard=True)
+    if tally and tally.pairs:
+        tally = tally.model_copy(update={"pairs": tally.pairs.model_copy(update={"bands": {}})})
     return tally if tally and tally.task == first.task else None
 
 

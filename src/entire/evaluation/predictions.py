@@ -12,10 +12,10 @@ from entire.core.arrays import Array
 from entire.core.groups import count_groups, groups_at, groups_by_place
 from entire.evaluation import tally
 from entire.evaluation.metrics import Ranking, Units, ranked_classes, ranking_metrics, summed_metrics
-from entire.evaluation.survival import pairs_of_rows
-from entire.evaluation.tally import Tally
+from entire.evaluation.survival import RiskSets, cox_terms, pairs_of_rows
+from entire.evaluation.tally import Events, Tally
 
-_STANDARD_BAND = 0.25  # Of the labels' deviation.
+_STANDARD_BAND = 0.25  # Of the labels' deviation, or of the hazard's logarithm.
 Intercepts: TypeAlias = Mapping[str, Array]
 
 
@@ -28,6 +28,9 @@ class Classified:
 
     def scores(self) -> Array:
         return np.asarray(self.chances.argmax(axis=1) == self.labels, dtype=float)
+
+    def losses(self) -> Array:
+        return np.asarray(-np.log(self.chances[np.arange(len(self.labels)), self.labels].clip(min=1e-300)))
 
     def ranking_metrics(self, min_count: int = 1, groups: Array | None = None) -> dict[str, float]:
         """Of the classes with enough examples on both sides."""
@@ -80,6 +83,8 @@ class Estimated:
     def scores(self) -> Array:
         return np.asarray(np.square(self.labels - self.predictions))
 
+    losses = scores
+
     def tally(self, loss: float, min_count: int, groups: Array | None, *, standard: bool) -> tally.Tally:
         """Tallies that are to be merged need the same bands: the `standard` ones, which suit standardised labels."""
         centre, deviation = (0, 1) if standard else (self.labels.mean(), self.labels.std() or 1)
@@ -103,11 +108,34 @@ class Estimated:
 
 @dataclass(frozen=True)
 class Timed:
-    """Each example's risk, its time, and whether that ended in an event."""
+    """Each example's risk, its time, and whether that ended in an event. Each of the `owners` has its baseline."""
 
     risks: Array
     times: Array
     events: Array
+    owners: Array | None = None
+
+    @cached_property
+    def _sites(self) -> list[tuple[Array, RiskSets]]:
+        sites = (
+            np.zeros(len(self.risks), int) if self.owners is None else np.unique(self.owners, return_inverse=True)[1]
+        )
+        by_site = np.split(np.argsort(sites, kind="stable"), np.bincount(sites).cumsum()[:-1])
+        return [(own, RiskSets(self.times[own], self.events[own])) for own in by_site]
+
+    def cox(self, risks: Array) -> tuple[float, Array]:
+        """The summed loss with these risks, and how many events each example is then expected to have had."""
+        loss, expected = 0.0, self.events.astype(float)
+        for own, sets in self._sites:
+            terms = cox_terms(risks[own], sets)
+            loss, expected[own] = loss + terms.loss, expected[own] + terms.gradient
+        return loss, expected.clip(min=0)
+
+    def losses(self) -> Array:
+        """Cox's loss is Poisson's for the expected events, but for a term that all examples share here."""
+        loss, expected = self.cox(self.risks)
+        losses = expected - self.events * np.log(expected.clip(min=1e-300))
+        return np.asarray(losses + (loss - losses.sum()) / len(losses))
 
     @cached_property
     def _pairs(self) -> tuple[Array, Array]:
@@ -123,8 +151,25 @@ class Timed:
         concordant, comparable = (float(counts.sum()) / 2 for counts in self._pairs)
         if not comparable or count_groups(groups, self.events) < min_count:
             return None
-        pairs = tally.Pairs(comparable=comparable, concordant=concordant, variance=float(np.sum(self.scores() ** 2)))
+        variance, bands = float(np.sum(self.scores() ** 2)), self._bands(min_count, groups)
+        pairs = tally.Pairs(comparable=comparable, concordant=concordant, variance=variance, bands=bands)
         return tally.Tally(examples=len(self.risks), loss=loss * len(self.risks), pairs=pairs)
+
+    def _bands(self, min_count: int, groups: Array | None) -> dict[int, Events]:
+        """By the risk beyond the site's mean. Each band has enough events, and a censored row joins the next above."""
+        places = np.empty(len(self.risks))
+        for own, _ in self._sites:
+            places[own] = np.floor((self.risks[own] - self.risks[own].mean()) / _STANDARD_BAND)
+        places, happened = places.clip(-tally.FURTHEST_BAND, tally.FURTHEST_BAND), np.flatnonzero(self.events)
+        happened = happened[np.argsort(places[happened], kind="stable")]
+        pools = pooled(places[happened], min_count, groups_at(groups, happened))
+        own = pools[np.searchsorted(places[happened], places).clip(max=len(pools) - 1)]
+        bands = (np.bincount(pools, places[happened]) / np.bincount(pools)).round().astype(int).tolist()
+        by_risk, by_time = (np.bincount(own, self.cox(risks)[1]).tolist() for risks in (self.risks, 0 * self.risks))
+        return {
+            band: Events(seen=seen, by_risk=by_risk[pool], by_time=by_time[pool])
+            for pool, (band, seen) in enumerate(zip(bands, np.bincount(pools).tolist(), strict=True))
+        }
 
 
 Predictions: TypeAlias = Classified | Estimated | Timed

@@ -16,6 +16,7 @@ FURTHEST_BAND = 1000
 Count = Annotated[int, Field(ge=1, le=10**12)]
 Sum = Annotated[float, Field(ge=-1e100, le=1e100)]
 Magnitude = Annotated[float, Field(ge=0, le=1e100)]
+BandPlace = Annotated[int, Field(ge=-FURTHEST_BAND, le=FURTHEST_BAND)]
 
 
 class Checked(BaseModel):
@@ -86,11 +87,22 @@ class Numbers(Checked):
     absolutes: Magnitude
     fourths: Magnitude
     label_squares: Magnitude
-    bands: dict[Annotated[int, Field(ge=-FURTHEST_BAND, le=FURTHEST_BAND)], Band] = Field(min_length=1)
+    bands: dict[BandPlace, Band] = Field(min_length=1)
 
     @property
     def squares(self) -> float:
         return sum(band.squares for band in self.bands.values())
+
+
+class Events(Checked):
+    """Among examples whose risks are close together: how many there were, and how many Cox's model expects.
+
+    It expects `by_risk` with the examples' risks, and `by_time` if all risks were equal.
+    """
+
+    seen: Count
+    by_risk: Magnitude
+    by_time: Magnitude
 
 
 class Pairs(Checked):
@@ -99,6 +111,7 @@ class Pairs(Checked):
     comparable: float = Field(ge=1, le=1e24)
     concordant: Magnitude
     variance: Magnitude
+    bands: dict[BandPlace, Events] = {}
 
 
 class Tally(Checked):
@@ -154,15 +167,19 @@ def _merged_classes(parts: Sequence[Classes]) -> Classes:
 
 
 def _merged_numbers(parts: Sequence[Numbers]) -> Numbers:
-    sums: dict[int, Counter[str]] = {}
-    for place, band in (item for part in parts for item in part.bands.items()):
-        sums.setdefault(place, Counter()).update(dict(band))
     return Numbers.model_construct(
         absolutes=sum(part.absolutes for part in parts),
         fourths=sum(part.fourths for part in parts),
         label_squares=sum(part.label_squares for part in parts),
-        bands={place: Band.model_construct(None, **own) for place, own in sums.items()},
+        bands=_merged_bands(Band, parts),
     )
+
+
+def _merged_bands(kind: type[Checked], parts: Sequence[Numbers] | Sequence[Pairs]) -> dict[int, Any]:
+    sums: dict[int, Counter[str]] = {}
+    for place, band in (item for part in parts for item in part.bands.items()):
+        sums.setdefault(place, Counter()).update(dict(band))
+    return {place: kind.model_construct(None, **own) for place, own in sums.items()}
 
 
 def _merged_pairs(parts: Sequence[Pairs]) -> Pairs:
@@ -171,6 +188,7 @@ def _merged_pairs(parts: Sequence[Pairs]) -> Pairs:
         comparable=comparable,
         concordant=sum(part.concordant for part in parts),
         variance=sum(part.variance * (part.comparable / comparable) ** 2 for part in parts),
+        bands=_merged_bands(Events, parts),
     )
 
 

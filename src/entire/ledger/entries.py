@@ -20,6 +20,7 @@ from entire.contracts.size_menus import SizeMenus, Split
 Origin: TypeAlias = Literal["command", "python", "flower"]
 StopReason: TypeAlias = Literal["completed", "budget", "diverged", "converged", "stopped"]
 RefusalReason: TypeAlias = Literal["void", "late", "duplicate", "uninvited"]
+BaselineKind: TypeAlias = Literal["constant", "alone", "largest", "pooled"]
 # Why pay is held: the screen doubts the work, or it waits for a spot check.
 Hold: TypeAlias = Literal["doubted", "unchecked"]
 
@@ -405,11 +406,33 @@ class ClientScores(Record):
     alone_metrics: dict[str, float] = {}
 
 
+class Baseline(Record):
+    """Another model's `metrics` on so many held-out `examples`, beside the saved model's on the same ones.
+
+    It is a `constant`, each client's own `alone` on that client's examples, the `largest` client's own, or one trained
+    on the `pooled` rows. The `gain` is in the `metric`, and is above 0 if the saved model is the better.
+    """
+
+    kind: BaselineKind
+    examples: int
+    metric: Literal["loss", "rmse", "concordance"]
+    gain: Estimate
+    metrics: dict[str, float]
+    model_metrics: dict[str, float]
+
+
+class ColumnUse(Record):
+    """The `rise` in held-out loss when a column's values are shuffled among the rows."""
+
+    column: str
+    rise: Estimate
+
+
 class PeriodClosed(Entry):
     """A period's end, with the saved model's metrics.
 
     They are `measured_at_clients` if the server had no test set. `best_round` gave the model, if one was selected.
-    `personal` has each client's own part of the model.
+    `personal` has each client's own part of the model. A table has `baselines`, and `columns` in falling order.
     """
 
     kind = "period closed"
@@ -420,6 +443,8 @@ class PeriodClosed(Entry):
     diagnostics: Diagnostics | None = None
     by_client: list[ClientScores] = []
     personal: dict[str, list[float]] = {}
+    baselines: list[Baseline] = []
+    columns: list[ColumnUse] = []
 
 
 KINDS = {entry.kind: entry for entry in Entry.__subclasses__()}

@@ -6,7 +6,7 @@ from decimal import Decimal
 
 from entire.contracts.money import amount
 from entire.ledger.books import Books
-from entire.ledger.entries import ClientScores, RoundEnded, StopReason
+from entire.ledger.entries import Baseline, ClientScores, ColumnUse, RoundEnded, StopReason
 from entire.ledger.statement import Statement, statement_of
 
 
@@ -23,6 +23,7 @@ class Result:
 
     `confusion_matrix` has a row for each true class. With no test set, the figures are `measured_at_clients`.
     `by_client` sets the model beside each client's own. `best_round` gave the saved model, if one was selected.
+    On a table, `baselines` sets it beside other models, and `columns` says which matter.
     """
 
     accuracy: float | None
@@ -55,6 +56,8 @@ class Result:
     best_round: int | None = None
     left: Decimal = Decimal(0)
     period: int = 1
+    baselines: tuple[Baseline, ...] = field(default=(), repr=False)
+    columns: tuple[ColumnUse, ...] = field(default=(), repr=False)
 
 
 @dataclass(frozen=True)
@@ -109,6 +112,8 @@ def result_of(books: Books) -> Result:
         best_round=period.closed.best_round,
         left=statement.left,
         period=period.number,
+        baselines=tuple(period.closed.baselines),
+        columns=tuple(period.closed.columns),
     )
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from entire.core.text import Sheet, counted, csv_bytes, listed, money, number, percent, spread
 from entire.ledger.result import Result
 from entire.ledger.statement import Account, Statement
+from entire.reporting.baselines import baseline_lines
 from entire.reporting.quality import gain_lines
 
 _AMOUNTS = ("earned", "held", "forfeited", "paid", "due")
@@ -31,7 +32,8 @@ def _fields(record: Any) -> dict[str, Any]:
 
 def result_document(result: Result) -> dict[str, Any]:
     document = {name: value for name, value in _fields(result).items() if name != "statement"}
-    return document | {"by_client": [one.model_dump() for one in result.by_client]} | _exact(result, ("spent", "left"))
+    lists = {name: [one.model_dump() for one in document[name]] for name in ("by_client", "baselines", "columns")}
+    return document | lists | _exact(result, ("spent", "left"))
 
 
 def statement_document(statement: Statement) -> dict[str, Any]:
@@ -82,7 +84,7 @@ def summary_lines(result: Result, *, always_left: bool = False) -> list[str]:
     if result.metrics:
         place = "the clients' held-out rows" if result.measured_at_clients else "the test set"
         lines.append(f"On {place}: {_figures(result.metrics)}.")
-    lines += gain_lines(result)
+    lines += [*baseline_lines(result), *gain_lines(result)]
     lines.append(
         f"Spent {money(result.spent)} of {money(result.budget, currency)} on {counted(result.updates, 'update')}."
     )

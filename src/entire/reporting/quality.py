@@ -1,15 +1,18 @@
 """The report's parts on how good the model is: overall, and for each client beside a model of its own."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from entire.core.text import Sheet, counted, listed, number, percent
 from entire.ledger.books import Books
-from entire.ledger.entries import ClientScores, Curve, Diagnostics, Estimate
+from entire.ledger.entries import ClientScores, Curve, Diagnostics
 from entire.ledger.folder import CLIENTS
 from entire.ledger.result import Result
+from entire.reporting.baselines import baselines_part, columns_part
 from entire.reporting.charts import Chart, Series
+from entire.reporting.estimates import ends_of, with_interval
 from entire.reporting.page import Part
 
 _MOST_CLASSES, _MOST_CLIENTS = 30, 200
@@ -19,10 +22,10 @@ _NO_CONFUSION = "There is no confusion matrix, since a cell of it would count fe
 
 
 def quality_parts(books: Books, result: Result) -> list[Part]:
-    closed, parts = books.period.closed, []
+    closed, encoding = books.period.closed, books.opened.encoding or {}
+    parts = [part for part in (baselines_part(books, result), columns_part(result)) if part]
     if closed and closed.diagnostics:
-        names = (books.opened.encoding or {}).get("label", {}).get("categories") or []
-        parts.append(_model_part(closed.diagnostics, lambda place: str(names[place] if place < len(names) else place)))
+        parts.append(_model_part(closed.diagnostics, encoding.get("label", {})))
     if result.by_client:
         parts.append(
             Part("Is it better for each client?", gain_lines(result), _gain_charts(result), [gains_sheet(result)])
@@ -30,8 +33,12 @@ def quality_parts(books: Books, result: Result) -> list[Part]:
     return parts
 
 
-def _model_part(found: Diagnostics, class_name: Callable[[int], str]) -> Part:
-    charts, sheets = [], []
+def _model_part(found: Diagnostics, label: Mapping[str, Any]) -> Part:
+    charts, sheets, classes, is_timed = [], [], label.get("categories") or [], "time" in label
+
+    def class_name(place: int) -> str:
+        return str(classes[place] if place < len(classes) else place)
+
     if found.roc:
         series = [
             Series("all classes" if curve.of_class is None else f"class {class_name(curve.of_class)}", curve.x, curve.y)
@@ -42,8 +49,9 @@ def _model_part(found: Diagnostics, class_name: Callable[[int], str]) -> Part:
     if found.residuals:
         charts.append(_residuals_chart(found.residuals))
     if curve := found.calibration:
-        ends = [min(curve.x), max(curve.x)] if found.residuals else [0.0, 1.0]
+        ends = [min(*curve.x, *curve.y), max(*curve.x, *curve.y)]
         labels = ("mean prediction", "mean label") if found.residuals else ("predicted probability", "observed share")
+        labels = ("predicted hazard ratio", "observed hazard ratio") if is_timed else labels
         series = [Series("groups of examples", curve.x, curve.y, "marked"), Series("calibrated", ends, ends, "guide")]
         charts.append(Chart("calibration", "Calibration", *labels, series))
     if found.confusion and len(found.confusion) <= _MOST_CLASSES:
@@ -51,7 +59,7 @@ def _model_part(found: Diagnostics, class_name: Callable[[int], str]) -> Part:
         rows = [[name, *(f"{count:,}" for count in row)] for name, row in zip(names, found.confusion, strict=True)]
         note = "A row is a true class, and a column a predicted one."
         sheets.append(Sheet("Confusion matrix", ["true class", *names], rows, note, text_columns=1))
-    is_withheld = not (found.confusion or found.residuals)
+    is_withheld = not (found.confusion or found.residuals or is_timed)
     return Part("The saved model", [_NO_CONFUSION] if is_withheld else [], charts=charts, sheets=sheets)
 
 
@@ -85,7 +93,7 @@ def gains_sheet(result: Result) -> Sheet:
     show = percent if metric == "accuracy" else number
     extra = next((name for name in ("auroc", "r2") if any(name in one.shared_metrics for _, one in scores)), None)
     rows = [
-        [name, f"{one.examples:,}", *(_with_interval(estimate, show) for estimate in (one.shared, one.alone, one.gain))]
+        [name, f"{one.examples:,}", *(with_interval(estimate, show) for estimate in (one.shared, one.alone, one.gain))]
         + ([number(metrics.get(extra)) for metrics in (one.shared_metrics, one.alone_metrics)] if extra else [])
         for name, one in scores[:_MOST_CLIENTS]
     ]
@@ -117,19 +125,22 @@ def client_rows(result: Result) -> list[dict[str, object]]:
 def _gain_charts(result: Result) -> list[Chart]:
     metric = result.by_client[0].metric
     label, factor = ("accuracy (%)", 100) if metric == "accuracy" else (_NAMES.get(metric, metric), 1)
-    pairs = factor * np.array([(one.alone.value, one.shared.value) for one in result.by_client if one.alone], float)
-    if not len(pairs):
+    compared = [
+        (one.name or one.client, one.alone.value, one.shared.value, one.gain)
+        for one in result.by_client
+        if one.alone and one.gain
+    ]
+    if not compared:
         return []
-    ends = [pairs.min(), pairs.max()]
-    series = [Series("clients", pairs[:, 0], pairs[:, 1], "points"), Series("no gain", ends, ends, "guide")]
+    names, alone, shared, gains = zip(*compared, strict=True)
+    x, y = factor * np.array([alone, shared])
+    # Whiskers are the gain's interval, laid around the shared figure: they cross the diagonal if that has 0 in it.
+    whiskers = x + (-factor if metric in ("rmse", "loss") else factor) * np.array(ends_of(gains))
+    ends = [min(*x, *y), max(*x, *y)]
+    points = Series("clients, with the gain's 95% interval", x, y, "points", names=names, y_range=tuple(whiskers))
+    series = [points, Series("no gain", ends, ends, "guide")]
     return [Chart("shared-against-alone", "Shared against alone", f"{label} alone", f"shared {label}", series)]
 
 
 def _named(result: Result) -> Sequence[tuple[str, ClientScores]]:
     return [(f"{one.name} ({one.client})" if one.name else one.client, one) for one in result.by_client]
-
-
-def _with_interval(estimate: Estimate | None, show: Callable[[float | None], str]) -> str:
-    if estimate is None:
-        return "–"
-    return show(estimate.value) + ("" if estimate.low is None else f" ({show(estimate.low)} to {show(estimate.high)})")

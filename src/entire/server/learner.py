@@ -18,6 +18,7 @@ from entire.core.randomness import Randomness
 from entire.core.state import State
 from entire.core.weights import Assignment, Weights, split
 from entire.evaluation.assessment import Assessment, Request
+from entire.evaluation.differences import Rise
 from entire.evaluation.predictions import EvaluationResult, Intercepts
 from entire.ledger.state import StoredState
 from entire.screening.update import UpdateScreen
@@ -145,6 +146,14 @@ class Learner(ModelForm, ABC):
 
     def assess(self, dataset: int, weights: Weights, request: Request) -> Assessment | None:
         """A simulated client's findings on its own held-out examples."""
+        return None
+
+    def column_rises(self, weights: Weights, min_count: int) -> list[Rise]:
+        """Of the loss on the test set, when each of a table's columns is shuffled."""
+        return []
+
+    def pooled(self, request: Request, *, largest: bool = False) -> EvaluationResult | None:
+        """On the test set: the model that is trained `alone` on all simulated clients' rows, or on the largest's."""
         return None
 
     def shifted(self, weights: Weights, shift: Array) -> Weights | None:

@@ -1,5 +1,8 @@
 """A client's side of the question whether the shared model is better for it than one of its own."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 
 from entire.core.weights import Weights
@@ -7,6 +10,7 @@ from entire.data.examples import AnyDataset, group_count, packed, size
 from entire.evaluation.assessment import Assessment, Request
 from entire.evaluation.outputs import assessment_of
 from entire.torch.evaluation import Evaluator
+from entire.torch.importance import column_rises
 from entire.torch.local_baseline import trained_alone
 from entire.torch.losses import Loss
 from entire.torch.network import Network
@@ -23,6 +27,7 @@ def assess(
     loss: Loss,
     request: Request,
     own_loop: OwnLoop | None = None,
+    encoding: Mapping[str, Any] | None = None,
 ) -> Assessment:
     """Judge the shared `weights`. `network` holds an untrained model, from which the client's own model starts.
 
@@ -45,4 +50,6 @@ def assess(
     shared = evaluator.examine(weights)
     personal = None if part is None else evaluator.examine(weights, {"own": part})
     alone = None if own is None else evaluator.examine(own)
-    return assessment_of(shared, floor, alone=alone, personal=personal, part=part)
+    found = assessment_of(shared, floor, alone=alone, personal=personal, part=part)
+    columns = column_rises(evaluator, weights, encoding, floor) if request.columns and found.shared else []
+    return found.model_copy(update={"columns": columns})

@@ -69,6 +69,7 @@ class Networks(Family):
             lambda: prepared("This node's data", job.tensors(examples.train)),
             lambda: job.tensors(examples.held_out),
             job.loss,
+            encoding=table.task.encoding,
         )
 
     def predictor(self, saved: Saved) -> Predictor:

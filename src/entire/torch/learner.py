@@ -17,8 +17,9 @@ from entire.core.errors import InputError
 from entire.core.randomness import Randomness
 from entire.core.state import State
 from entire.core.weights import Weights
-from entire.data.examples import AnyDataset
+from entire.data.examples import AnyDataset, Examples
 from entire.evaluation.assessment import Assessment, Request
+from entire.evaluation.differences import Rise
 from entire.evaluation.metrics import Units
 from entire.evaluation.predictions import EvaluationResult, Intercepts
 from entire.ledger.model_files import MODEL_PLAN, FrozenNote
@@ -32,6 +33,8 @@ from entire.torch import checkpoint
 from entire.torch.assessment import assess
 from entire.torch.evaluation import Evaluator
 from entire.torch.fork_safety import in_clean_process
+from entire.torch.importance import column_rises
+from entire.torch.local_baseline import trained_alone
 from entire.torch.losses import class_weighted, is_squared_error
 from entire.torch.model_form import NetworkForm
 from entire.torch.network import Network
@@ -125,6 +128,22 @@ class TorchLearner(NetworkForm, Learner):
         self.network.load(self._first)
         examples = clients.workers.trainer.datasets[dataset], clients.held_out.get(dataset)
         return assess(self.network, weights, *examples, clients.work.loss, request, clients.work.own_loop)
+
+    def column_rises(self, weights: Weights, min_count: int) -> list[Rise]:
+        return column_rises(self.evaluator, weights, self.encoding, min_count)
+
+    def pooled(self, request: Request, *, largest: bool = False) -> EvaluationResult | None:
+        tables = (
+            [own for own in self.clients.workers.trainer.datasets if isinstance(own, Examples)] if self.clients else []
+        )
+        if not (tables and request.alone and self.evaluator.test is not None):
+            return None
+        rows, work = max(tables, key=len), self._clients.work
+        if not largest:
+            rows = Examples(rows.inputs, rows.targets, np.concatenate([own.rows for own in tables]), groups=rows.groups)
+        self.network.load(self._first)
+        weights = trained_alone(self.network, rows, work.loss, request.local, request.alone, work.own_loop)
+        return self.examine(weights) if weights else None
 
     def shifted(self, weights: Weights, shift: Array) -> Weights | None:
         return shifted(self.network, weights, shift)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors.torch
@@ -46,9 +47,11 @@ class NetworkWorker(NetworkForm, Worker):
         held_out: Callable[[], AnyDataset | None] = lambda: None,
         loss: Loss | None = None,
         own_loop: OwnLoop | None = None,
+        encoding: Mapping[str, Any] | None = None,
     ) -> None:
         self.network, self.layout, self._training, self._held_out = network, network.layout, training, held_out
         self._loss, self._own_loop = nn.functional.cross_entropy if loss is None else loss, own_loop
+        self._encoding = encoding
 
     @cached_property
     def _dataset(self) -> AnyDataset:
@@ -62,7 +65,8 @@ class NetworkWorker(NetworkForm, Worker):
         return self._trainer.work(weights, local, assignment)
 
     def assess(self, weights: Weights, request: Request) -> Assessment:
-        return assess(self.network, weights, self._dataset, self._held_out(), self._loss, request, self._own_loop)
+        examples = self._dataset, self._held_out()
+        return assess(self.network, weights, *examples, self._loss, request, self._own_loop, self._encoding)
 
     def rehearse(self, asked: LocalSection) -> tuple[float, list[str]]:
         """From one step, or from one epoch of a loop of the client's own."""
@@ -92,7 +96,7 @@ class NetworkWorker(NetworkForm, Worker):
         return NetworkWorker(self.network, lambda: part, self._held_out, self._loss, self._own_loop)
 
     def with_loop(self, own_loop: OwnLoop) -> Worker:
-        return NetworkWorker(self.network, self._training, self._held_out, self._loss, own_loop)
+        return NetworkWorker(self.network, self._training, self._held_out, self._loss, own_loop, self._encoding)
 
     def weights_in(self, file: bytes) -> Weights:
         """The network takes its frozen ones."""

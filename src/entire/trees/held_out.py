@@ -8,6 +8,8 @@ from entire.core.arrays import Array
 from entire.data.rows import Rows
 from entire.data.tabular.encoding import Preprocessing
 from entire.evaluation.assessment import Assessment, Request
+from entire.evaluation.differences import Rise
+from entire.evaluation.importance import shuffled_columns
 from entire.evaluation.metrics import Units
 from entire.evaluation.outputs import assessment_of, evaluate_outputs
 from entire.evaluation.personal import personal_part, personal_shifts
@@ -49,6 +51,13 @@ class HeldOut:
             class_weights=class_weights,
         )
 
+    def column_rises(self, forest: Forest, min_count: int) -> list[Rise]:
+        def outputs_of(columns: Array) -> Array:
+            return scores_of(Scorer(forest.shape, columns).outputs(forest), forest.shape)
+
+        columns, targets, groups = self._scorer.columns, self.rows.targets[self.rows.rows], self.rows.own_groups
+        return shuffled_columns(outputs_of, columns, targets, [1] * columns.shape[1], min_count, groups, self._owners)
+
 
 def shifts_of(part: Array, encoding: Preprocessing, columns: Array) -> Array:
     """What a personal part adds to the scores."""
@@ -69,10 +78,12 @@ def assess(encoding: Preprocessing, forest: Forest, train: Rows, test: Rows | No
         return Assessment(intercept=None if part is None else part.tolist())
     held_out = HeldOut(encoding, shape, test, np.full(len(test), "own"))
     own = grown_alone(shape, train, request.alone.rounds, class_weights) if has_rows and request.alone else None
-    return assessment_of(
+    found = assessment_of(
         held_out.result(forest),
         floor,
         personal=None if part is None else held_out.result(forest, {"own": part}),
         alone=held_out.result(own) if own else None,
         part=part,
     )
+    rises = held_out.column_rises(forest, floor) if request.columns and found.shared else []
+    return found.model_copy(update={"columns": rises})

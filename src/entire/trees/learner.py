@@ -12,8 +12,10 @@ from entire.core.errors import InputError
 from entire.core.randomness import Randomness
 from entire.core.state import State
 from entire.core.weights import Assignment, Weights
+from entire.data.rows import Rows
 from entire.data.tabular.encoding import Preprocessing
 from entire.evaluation.assessment import Assessment, Request
+from entire.evaluation.differences import Rise
 from entire.evaluation.metrics import Units
 from entire.evaluation.predictions import EvaluationResult, Intercepts
 from entire.learning.choice import network_setting
@@ -21,6 +23,7 @@ from entire.learning.holdings import Holdings
 from entire.server.combiners import Setup
 from entire.server.learner import Learner, ModelFacts, Turn
 from entire.server.selection import Criterion, check_selection
+from entire.trees.alone import grown_alone
 from entire.trees.client import Client
 from entire.trees.forest import Forest
 from entire.trees.form import ForestForm
@@ -76,6 +79,18 @@ class TreeLearner(ForestForm, Learner):
 
     def assess(self, dataset: int, weights: Weights, request: Request) -> Assessment | None:
         return self._workers[dataset].assess(weights, request)
+
+    def column_rises(self, weights: Weights, min_count: int) -> list[Rise]:
+        return self._test.column_rises(self.forest(weights), min_count) if self._test else []
+
+    def pooled(self, request: Request, *, largest: bool = False) -> EvaluationResult | None:
+        if not (self._test and self._held.clients and request.alone):
+            return None
+        rows = max(self._held.clients.values(), key=len)
+        if not largest:
+            everyones = np.concatenate([own.rows for own in self._held.clients.values()])
+            rows = Rows(rows.inputs, rows.targets, everyones, rows.groups)
+        return self._test.result(grown_alone(self.shape, rows, request.alone.rounds, request.local.class_weights))
 
     def check(self, config: Config) -> list[str]:
         if setting := network_setting(config):

@@ -97,7 +97,7 @@ class Disclosure:
         update = kind_of(plan.table.model).sums or "the change that training makes to the model"
         yield f"In each round: {update}{intercept}."
         if not plan.private:
-            yield "At the close: scores on your held-out rows, as sums and pooled counts."
+            yield "At the close: scores on your held-out rows, as sums and pooled counts, also with a column shuffled."
             yield "Before sign-up: your headers, and this summary of your training rows."
 
     def _summary_sheet(self) -> Sheet:
