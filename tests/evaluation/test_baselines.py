@@ -38,7 +38,7 @@ def assert_is_the_paired_interval(gain, theirs, ours, task):
     scale = 1 if task == "classes" else 1 / (np.sqrt(theirs.mean()) + np.sqrt(ours.mean()))
     low, high = scale * np.array(stats.ttest_rel(theirs, ours).confidence_interval())
     assert gain.value == pytest.approx((low + high) / 2, rel=1e-6)
-    assert gain.high - gain.low == pytest.approx(high - low, rel=0.03)
+    assert gain.high - gain.low == pytest.approx(high - low, rel=0.05)  # A tally has bins.
 
 
 @pytest.mark.parametrize("task", ["classes", "amount"])

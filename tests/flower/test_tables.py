@@ -66,6 +66,8 @@ def test_the_encoding_the_statement_and_the_metrics_are_the_simulations(serve, c
     # Of about fifty held-out rows, one that changes sides moves an accuracy by 0.02.
     assert real.metrics == pytest.approx(simulated["metrics"], abs=0.07)
     assert real.metrics["loss"] == pytest.approx(simulated["metrics"]["loss"], rel=0.01)
+    assert [one.kind for one in real.baselines] == ["constant", "alone"]
+    assert {one.column for one in real.columns} == {one["column"] for one in simulated["columns"]} != set()
     predictions = [entire.load(run).predict("sites/east.csv").iloc[:, -1] for run in ("real", "simulated")]
     pd.testing.assert_series_equal(*predictions, atol=0.05)
 
