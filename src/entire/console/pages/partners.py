@@ -53,7 +53,7 @@ def partners(visit: Visit) -> Answer:
         if everyone
         else Panel(sheet.title, ["Nobody is here yet." + " Invite your first partner below." * run.is_real])
     ]
-    if run.is_real:
+    if run.roster.launch():  # A Flower app registers its nodes itself.
         rows_hint = "The rows that you know it to have. A larger partner is offered more; no claim of its own counts."
         name = Field("name", "Partner's name", required=True)
         form = visit.filled(

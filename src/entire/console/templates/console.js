@@ -15,7 +15,10 @@ live.addEventListener("htmx:beforeSwap", ({ detail }) => {
   const focused = live.contains(document.activeElement) && nameOf(document.activeElement);
   const unfolded = all("details[open] > summary").map(nameOf);
   const scrolled = new Map(all(".scroll").map((box) => [nameOf(box), [box.scrollLeft, box.scrollTop]]));
+  const charts = new Map(all("img").map((chart) => [chart.alt, chart]));
   restore = () => {
+    // A chart stays in sight until its successor has been drawn.
+    for (const next of all("img")) next.replaceWith(Object.assign(charts.get(next.alt) ?? next, { src: next.src }));
     for (const summary of all("summary")) summary.parentElement.open ||= unfolded.includes(nameOf(summary));
     for (const box of all(".scroll")) box.scrollTo(...(scrolled.get(nameOf(box)) ?? [0, 0]));
     all("a, button, summary, [tabindex]").find((one) => nameOf(one) === focused)?.focus({ preventScroll: true });
