@@ -24,7 +24,10 @@ live.addEventListener("htmx:beforeSwap", ({ detail }) => {
     all("a, button, summary, [tabindex]").find((one) => nameOf(one) === focused)?.focus({ preventScroll: true });
   };
 });
-live.addEventListener("htmx:afterSwap", () => restore?.());
+live.addEventListener("htmx:afterSwap", () => {
+  restore?.();
+  for (const folded of document.querySelectorAll("details:has(.error:not(:empty))")) folded.open = true;
+});
 const isInUse = () => live.querySelector(":is(input, select, textarea):focus, :active, form[aria-busy]");
 
 document.addEventListener("htmx:afterRequest", ({ detail }) => (unreachable.hidden = Boolean(detail.successful)));
