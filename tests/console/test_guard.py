@@ -1,5 +1,6 @@
 """Only the browser with the link is served, users' text stays text, and no request names a path."""
 
+import logging
 import re
 import socket
 from pathlib import Path
@@ -104,3 +105,10 @@ def test_the_command_listens_on_loopback_and_refuses_a_used_port_or_another_file
         assert "Give another with --port" in cli("console", "new", "--port", taken.getsockname()[1]).err
     Path("table.csv").write_bytes(TABLE)
     assert cli("console", "table.csv").code == 2
+
+
+def test_the_command_leaves_other_logs_open(cli, monkeypatch):
+    monkeypatch.setattr("uvicorn.Server.run", lambda server, sockets: None)
+    handler = logging.FileHandler("other.log")
+    with handler.stream as stream:
+        assert (cli("console", "new").code, stream.closed) == (0, False)

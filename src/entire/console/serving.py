@@ -37,7 +37,13 @@ def serve_console(path: Path, port: int, on_ready: Callable[[str], None]) -> Non
         port, token = listener.getsockname()[1], secrets.token_urlsafe(32)
         app = console_app(workspace, token, cookie=f"entire-{port}")  # A browser shares cookies between ports.
         settings = uvicorn.Config(
-            app, log_level="error", ws="none", proxy_headers=False, server_header=False, timeout_graceful_shutdown=5
+            app,
+            log_config=None,  # Its own would close every log handler in the process, and some close their stream too.
+            log_level="error",
+            ws="none",
+            proxy_headers=False,
+            server_header=False,
+            timeout_graceful_shutdown=5,
         )
         on_ready(f"http://{HOST}:{port}/?token={token}")
         uvicorn.Server(settings).run([listener])
