@@ -23,6 +23,7 @@ from local_partners import free_port
 
 pytestmark = pytest.mark.slow
 HOSTILE = "<img src=x onerror=alert(1)>&amp;"
+OWN = ("http://127.0.0.1:", "data:", "file:")
 expect.set_options(timeout=180_000)
 
 
@@ -35,7 +36,7 @@ class Person:
         self.page.on("pageerror", lambda error: faults.append(error))
         self.page.on("dialog", lambda dialog: faults.append(dialog.message))
         self.page.on("console", lambda line: re.search("Policy|integrity", line.text) and faults.append(line.text))
-        self.page.on("request", lambda sent: sent.url.startswith("http://127.0.0.1:") or faults.append(sent.url))
+        self.page.on("request", lambda sent: sent.url.startswith(OWN) or faults.append(sent.url))
         self.start()
 
     def start(self):
@@ -45,7 +46,9 @@ class Person:
 
     def open(self):
         self.link = self.link or next(line.strip() for line in self.process.stdout if "token=" in line)
-        self.page.goto(self.link)
+        self.page.goto(f"data:text/html,<a href={self.link}>link</a>")  # As a terminal in a web page shows it.
+        self.page.get_by_role("link").click()
+        self.page.locator("main").wait_for()
         return self
 
     def close(self):
@@ -135,6 +138,12 @@ def test_from_a_table_to_a_simulated_result(person):
     ada.sees("of 6,000.00 EUR")
     ada.sees("Forecast accuracy")
     menu, forecast = page.locator("table").first.inner_text(), page.locator(".card").first.inner_text()
+    page.route("**/budget", lambda _: None)  # No preview is answered, so each keystroke cancels one.
+    for digits in (9, 90):
+        with page.expect_request("**/budget"):
+            ada.fill({"Budget": digits})
+    assert page.get_by_text("The console does not answer").is_hidden()
+    page.unroute("**/budget")
     ada.fill({"Budget": 9000})
     ada.sees("of 9,000.00 EUR")
     assert page.locator("table").first.inner_text() != menu
@@ -178,6 +187,8 @@ def test_from_a_table_to_a_simulated_result(person):
     ].tolist()
     ada.press("Trials")
     ada.looks_at("trials")
+    page.goto(Path("study/trial-1/report.html").resolve().as_uri())
+    ada.looks_at("report", in_the_dark=True)
     config = load_config(Path("study/entire.toml"))
     assert (config.market.costs, config.contracts.currency_decimals, config.data.missing) == ([150, 250, 400], 2, [-9])
 
@@ -200,13 +211,17 @@ def test_from_invitations_to_a_payout(person):
         ada.press("Make the invitation")
         ada.download("Download the invitation", file)
         expect(ada.page.locator("h1")).to_have_text(name)
+        if name == HOSTILE:
+            ada.looks_at("invitation")
         ada.press("Back to all partners")
     south = person("south.json")
     ada.press("Decisions")
     ada.press("Start the server")
     ada.sees("2,400.00 EUR")
     ada.press("Start the server")
+    ada.sees("The server is running")
     ada.close()
+    expect(ada.page.get_by_text("The console does not answer")).to_be_visible()
 
     north.open().page.get_by_label("The invitation").set_input_files("north.json")
     north.press("Open the invitation")

@@ -4,10 +4,12 @@ import json
 from pathlib import Path
 
 import entire
+from entire.config.loading import load_config
 from entire.flower.node.home import Home
 from entire.flower.plan import Invitation
 from entire.ledger.keys import signing_key
 from entire.ledger.roster import Roster, digest
+from entire.runs.known_clients import KnownClients
 from partners.conftest import programme  # noqa: F401
 from support import posted
 
@@ -77,6 +79,7 @@ def test_periods_a_change_of_terms_a_finding_and_leaving(programme, console, sta
     assert "top_up = 20" in Path("job.toml").read_text()
     assert "must first approve" in cli(*started[-1]).err
     assert "those of period 2" in operator.get("/runs/run/decisions").send("tell")
+    assert "Your approval is needed" in partner.get()
     change = partner.get().send("change")
     assert "The period's reward is 10, down from 30." in change
     change.confirm()
@@ -91,3 +94,10 @@ def test_periods_a_change_of_terms_a_finding_and_leaving(programme, console, sta
     monkeypatch.setattr("entire.flower.node.connection.Connection.leave", lambda connection: "")
     assert "You have left" in partner.get().send("leave").confirm()
     assert "Your word that you leave" in partner.get("/home/sent")
+
+
+def test_invited_partners_do_not_get_the_sizes_of_a_simulations_tables(programme):
+    config, tables, roster = load_config(Path("job.toml")), {"x": 10, "y": 900}, Roster(Path("run"))
+    assert [one.examples for one in KnownClients.of_data(config, tables, roster).profiles] == [10, 900]
+    programme.invite("a")
+    assert not any(one.examples for one in KnownClients.of_data(config, tables, roster).profiles)

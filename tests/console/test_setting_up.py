@@ -44,6 +44,9 @@ def test_several_tables_stand_for_partners_and_each_size_has_its_menu(console, c
     shown, designed = trials.follow("3. Budget"), cli("design", "entire.toml", "--json").json
     assert all(f"{item['reward']:,.2f} EUR" in shown for item in designed["items"])
     assert "By size" in shown
+    fewer = shown.send("budget", MONEY | {"market.clients": "1", "contracts.budget": "90"}).follow("3. Budget")
+    assert ("Expected spend 90.00 EUR of 90.00 EUR" in fewer, "stands for 2 partners" in fewer) == (True, True)
+    assert "With “Rounds” at 10, the budget buys" in fewer
     assert [trials.send("trial-1").url for _ in range(2)] == ["/runs/trial-1"] * 2
     assert started[1:] == [["run", str(Path("entire.toml").resolve()), "--out", str(Path("trial-1").resolve())]]
 

@@ -67,6 +67,7 @@ class Form:
     fields: Sequence[Field] = ()
     live: bool = False
     tone: str = "primary"
+    title: str = ""
     is_sent: bool = False
     error: str = ""
 
@@ -105,11 +106,18 @@ class Form:
             for message in str(error).splitlines():
                 self._place(message, fallback)
 
+    def with_labels(self, message: str) -> str:
+        """The settings and options that it names are called as their fields are."""
+        return self._keys.sub(lambda found: f"“{self[found[0]].label}”", message)
+
+    @property
+    def _keys(self) -> re.Pattern[str]:
+        names = [one.name for one in self.fields if one.name.startswith("--") or "." in one.name]
+        return re.compile("|".join(rf"{re.escape(name)}(?!\w)" for name in names) or "$^")
+
     def _place(self, message: str, fallback: str | None) -> None:
-        keyed = {one.name: one for one in self.fields if one.name.startswith("--") or "." in one.name}
-        key = re.compile("|".join(rf"{re.escape(name)}(?!\w)" for name in keyed) or "$^")
-        named = keyed[found[0]] if (found := key.search(message)) else self[fallback] if fallback else self
-        named.error = f"{named.error} {key.sub(lambda found: f'“{keyed[found[0]].label}”', message)}".strip()
+        named = self[found[0]] if (found := self._keys.search(message)) else self[fallback] if fallback else self
+        named.error = f"{named.error} {self.with_labels(message)}".strip()
 
 
 def format_fields(prefix: str, given: Mapping[str, Any]) -> list[Field]:

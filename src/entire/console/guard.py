@@ -43,7 +43,9 @@ class Guard(BaseHTTPMiddleware):
         if headers.get("origin") not in (f"http://{host}", *[None] * reads):
             return PlainTextResponse("The request did not come from the console's own pages.", 403)
         if reads and self._is_token(request.query_params.get("token")):
-            welcome = RedirectResponse("/", 303)
+            welcome: Response = RedirectResponse("/", 303)
+            if headers.get("sec-fetch-site") == "cross-site":  # As from Jupyter: a redirect would lose the cookie.
+                welcome = PlainTextResponse("Opening the console.", headers={"Refresh": "0; url=/"})
             welcome.set_cookie(self._cookie, self._token, httponly=True, samesite="strict")
             return welcome
         if not self._is_token(request.cookies.get(self._cookie)):

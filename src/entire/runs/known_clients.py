@@ -20,7 +20,12 @@ class KnownClients:
 
     @classmethod
     def of_data(cls, config: Config, sizes: dict[str, int], roster: Roster | None = None) -> "KnownClients":
-        """`sizes` are those of the clients that the data names. What is vouched for real partners comes first."""
+        """`sizes` are those of the clients that the data names. What is vouched comes first.
+
+        Once partners are invited, the tables of earlier simulations say nothing about them.
+        """
+        if roster and roster.has_partners:
+            sizes = {}
         if sizes and "clients" not in config.market.model_fields_set:
             config = changed(config, {"market.clients": len(sizes)})
         absent = set(config.population.absent)

@@ -97,7 +97,11 @@ def _settings(form: Form, before: Config, shown_costs: str) -> dict[str, Any]:
 
 
 def _with_outlook(page: Page, config: Config, pilot: Run | None) -> Page:
-    offer = planned_offer(config, KnownClients.of_data(config, data_of(config).clients).profiles)
+    sizes, warnings = data_of(config).clients, []
+    if len(sizes) > config.market.clients:  # Menus for them all would promise more than the budget.
+        warnings.append(f"Your data stands for {len(sizes):,} partners, and a simulation takes all of them.")
+        sizes = {}
+    offer = planned_offer(config, KnownClients.of_data(config, sizes).profiles)
     plan = make_plan(config, offer, None, None)
     own = next(row for row in plan.budgets if row.budget == plan.budget)
     is_pending, expected, lines = bool(pilot and pilot.job.is_running), None, []
@@ -133,7 +137,8 @@ def _with_outlook(page: Page, config: Config, pilot: Run | None) -> Page:
         Card("Expected spend", in_currency(own.expected_spend, config), f"of {in_currency(plan.budget, config)}"),
         Card("Partners a round", f"{own.expected_cohort:,.1f}", f"of {config.market.clients:,}, on average"),
     ]
-    notices = [*page.notices, *(Notice("warn", one) for one in plan_warnings(config, offer))]
+    warnings += map(page.forms[0].with_labels, plan_warnings(config, offer))
+    notices = [*page.notices, *(Notice("warn", one) for one in warnings)]
     return replace(page, panels=[menu_part(config, offer), others], cards=cards, notices=notices, is_pending=is_pending)
 
 

@@ -63,6 +63,8 @@ def overview(visit: Visit) -> Answer:
         return _leaving(home, status) if leave.is_sent else _pausing(home, job)
 
     tone, title, text = _STATES[status["state"]]
+    if status["awaits_approval"]:
+        tone, title, text = "warn", "Your approval is needed", "Review the change below."
     if not is_running and status["state"] != "left":
         tone, text = "bad" if job.failure() else "warn", f"Your node is not running. {job.failure() or ''}"
     panels: list[Part] = []

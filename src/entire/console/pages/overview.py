@@ -82,6 +82,8 @@ def _between_periods(run: Run, everyone: list[Standing], *, is_served: bool) -> 
     if is_served:
         online = sum(one.state == "online" for one in everyone)
         text = f"{online:,} of {counted(len(everyone), 'invited partner')} online."
+        if waiting := [one.name for one in everyone if one.state == "waiting"]:
+            text += f" Yet to join, or to approve a change: {listed(waiting, 5)}."
         return Notice("plain", text, None, "The server is running, and waits for partners")
     if not everyone:
         return Notice(

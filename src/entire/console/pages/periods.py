@@ -151,7 +151,8 @@ def _next_form(books: Books) -> Form:
     if books.is_real:
         expected = books.period.opened.settings["market"]["clients"]
         fields.append(Field("market.clients", "Partners", "number", expected, "How many to wait for.", required=True))
-    return Form(f"period-{books.period.number + 1}", f"Review period {books.period.number + 1}", fields)
+    number = books.period.number + 1
+    return Form(f"period-{number}", f"Review period {number}", fields, title=f"Top up, and go on with period {number}")
 
 
 def _next(run: Run, books: Books, form: Form) -> Confirmation:
@@ -196,5 +197,5 @@ def _next(run: Run, books: Books, form: Form) -> Confirmation:
         expected = forecast(pilot_curve(books, planned, goes_on=True), Designs(planned), [planned.menu.budget])
         asked.cards += forecast_cards(expected, planned.menu.budget)
     asked.panels = [*asked.panels, menu_part(config, offer)]
-    asked.notices = [Notice("warn", one) for one in (*period.warnings, *offer_warnings(config, offer))]
+    asked.notices = [Notice("warn", form.with_labels(one)) for one in (*period.warnings, *offer_warnings(config, offer))]
     return asked

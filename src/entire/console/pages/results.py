@@ -15,6 +15,7 @@ from entire.inference.files import predict_file
 from entire.ledger.books import Books
 from entire.ledger.folder import CLIENTS, METRICS, MODEL, PERSONAL, PREPROCESSING, REPORT, STATEMENT, TRAINED
 from entire.ledger.result import history_of, result_of
+from entire.reporting.forecasts import score_text
 from entire.reporting.learning import learning_charts, main_score, score_card
 from entire.reporting.page import Card, Part
 from entire.reporting.quality import quality_parts
@@ -65,7 +66,7 @@ def _rounds(visit: Visit, books: Books) -> Part:
             f"{row.round:,}",
             f"{row.accepted:,} of {row.invited:,}",
             money(row.spent, books.opened.currency),
-            number(row.metrics.get(score)),
+            score_text(score, row.metrics[score]) if score in row.metrics else "–",
         ]
         for row in reversed(history_of(books))
     ]

@@ -130,7 +130,7 @@ def columns(visit: Visit) -> Answer:
     shown = Sheet(rows.title, rows.columns[:_COLUMNS_SHOWN], rows.rows, rows.note)
     notices, panels = standing_notices(workspace), [Panel(shown.title, sheets=[shown])]
     if report and report.sheet:
-        warnings = [Notice("warn", warning) for warning in report.warnings]
+        warnings = [Notice("warn", form.with_labels(warning)) for warning in report.warnings]
         panels.insert(0, Panel(report.sheet.title, sheets=[report.sheet], notices=warnings))
     elif not form.has_errors:
         notices.append(Notice("plain", "Pick the column to predict, and see here how each column is read."))

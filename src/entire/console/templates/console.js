@@ -3,14 +3,16 @@ const live = document.getElementById("live");
 const unreachable = document.getElementById("unreachable");
 const nameOf = (element) => element.id || element.getAttribute("aria-label") || element.href || element.textContent;
 const all = (selector) => [...live.querySelectorAll(selector)];
+const isPage = (answer) => answer.getResponseHeader("Content-Type")?.startsWith("text/html");
 let shown, restore;
 
 // A live page changes only when it has news, and keeps the focus, the selection and what was scrolled or unfolded.
 live.addEventListener("htmx:beforeSwap", ({ detail }) => {
-  if (!detail.shouldSwap || detail.serverResponse === shown || !getSelection().isCollapsed || isInUse()) {
+  if (!isPage(detail.xhr) || detail.serverResponse === shown || !getSelection().isCollapsed || isInUse()) {
     detail.shouldSwap = false;
     return;
   }
+  detail.shouldSwap = true; // Also a page that tells of an error.
   shown = detail.serverResponse;
   const focused = live.contains(document.activeElement) && nameOf(document.activeElement);
   const unfolded = all("details[open] > summary").map(nameOf);
@@ -30,7 +32,9 @@ live.addEventListener("htmx:afterSwap", () => {
 });
 const isInUse = () => live.querySelector(":is(input, select, textarea):focus, :active, form[aria-busy]");
 
-document.addEventListener("htmx:afterRequest", ({ detail }) => (unreachable.hidden = Boolean(detail.successful)));
+// A preview that the next keystroke cancels is neither of these.
+document.addEventListener("htmx:beforeOnLoad", ({ detail }) => (unreachable.hidden = Boolean(isPage(detail.xhr))));
+document.addEventListener("htmx:sendError", () => (unreachable.hidden = false));
 
 // A form that is on its way says so. A download leaves the page where it is, so the mark lapses.
 document.addEventListener("submit", ({ target }) => {
