@@ -12,6 +12,7 @@ from entire.core.errors import InputError
 from entire.core.progress import progress_bar
 from entire.server.budget_plan import Designs
 from entire.server.forecast import COVERAGE, SHARES, ScoreCurve, check_target, chosen_metric
+from entire.server.selection import metric_sign
 from entire.studies.cells import Outcome, run_cell
 from entire.studies.executors import run_here
 from entire.studies.grid import axis, make_grid
@@ -93,14 +94,17 @@ def fitted_curve(metric: str, places: Array, scores: Array) -> ScoreCurve:
     # So few seeds can agree by luck, and a smaller budget is no steadier than a larger.
     deviations = np.maximum(deviations, np.append(deviations[1:], deviations[-2:].mean()))
     mean, half = smooth(scores.mean(axis=1)), smooth(quantile * math.sqrt(1 + 1 / seeds) * deviations)
+    sign = metric_sign(metric)  # Bad luck has a long tail, but good luck gives no more than a larger budget can.
+    lucky = sign * np.minimum.accumulate((sign * mean + half)[::-1])[::-1]
+    low, high = np.sort([mean - sign * half, sign * np.maximum(sign * lucky, sign * mean + half.min())], axis=0)
     limits = (0, 1) if metric in SHARES else (0 if scores.min() > 0 and metric != "r2" else -np.inf, np.inf)
     return ScoreCurve(
         metric,
         "trials",
         np.exp(fine).tolist(),
         mean.tolist(),
-        np.clip(mean - half, *limits).tolist(),
-        np.clip(mean + half, *limits).tolist(),
+        np.clip(low, *limits).tolist(),
+        np.clip(high, *limits).tolist(),
         change=smooth(changes.mean(axis=1)).tolist(),
         margin=smooth(quantile * changes.std(axis=1, ddof=1) / math.sqrt(seeds)).tolist(),
     )
