@@ -14,8 +14,8 @@ from support import posted
 
 
 def signed(folder="run"):
-    """Each name's examples and level."""
-    (entry,) = posted(folder, "signed up")
+    """Each name's examples and level, in the last period."""
+    entry = posted(folder, "signed up")[-1]
     rows = zip(entry["clients"], entry["examples"], entry["picks"], strict=True)
     return {entry["payees"][client]["name"]: (examples, entry["ceilings"][pick]) for client, examples, pick in rows}
 
@@ -44,6 +44,24 @@ def test_partners_invited_one_by_one_sign_their_own_menus_without_approving_agai
     assert [Home(Path(name)).state.signed.contract.level for name in "ab"] == [signed()[name][1] for name in "ab"]
 
 
+def test_a_grown_table_counts_once_it_is_vouched_for_again_beside_a_latecomer(programme):
+    programme.changes = {"contracts__budget": 30}
+    for name in "ab":
+        programme.invite(name, "--examples", 30)
+        programme.join(name, "--yes")
+    assert programme.serve().code == 0
+    programme.changes |= {"period__number": 2, "period__top_up": 40, "market__clients": 3}
+    for name in "ab":
+        patients(200, ord(name)).to_csv(f"{name}.csv", index=False)
+    assert "too many" in programme.invite("b", "--examples", 10**24).err
+    programme.invite("b", "--examples", 120)
+    programme.invite("c", "--examples", 50)
+    programme.join("c", "--yes")
+    assert programme.serve().code == 0
+    sizes, levels = zip(*(signed()[name] for name in "acb"), strict=True)
+    assert (sizes, levels) == ((30, 50, 120), tuple(sorted(set(levels))))
+
+
 def test_a_menu_by_size_is_no_cover_for_a_lower_price(programme):
     for name, examples in (("a", 30), ("b", 60)):
         programme.invite(name, "--examples", examples)
@@ -61,6 +79,13 @@ def test_no_claim_raises_a_nodes_level_or_weight(grid):
     assert signed(grid.folder / "run") == {
         name: (size, level_for(size, [30, 10], entire.Market([3], 3), 3)) for name, size in wanted.items()
     }
+
+
+def test_a_misspelt_name_in_the_list_of_sizes_is_told(grid):
+    (grid.folder / "sizes.csv").write_text("client,examples\na,9\nB,90\n")
+    grid.serve('contracts = { budget = 3, sizes = "sizes.csv" }', rounds=1)
+    (opened,) = posted(grid.folder / "run", "period opened")
+    assert any("has B, which did not come, and no size for b" in warning for warning in opened["warnings"])
 
 
 def test_a_node_that_reports_less_each_time_signs_no_larger_menu(grid):

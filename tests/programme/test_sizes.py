@@ -104,3 +104,9 @@ def test_a_faulty_list_of_sizes_is_refused(cli, rows, cause):
     Path("sizes.csv").write_text(rows)
     done = cli("design", contracts__sizes="sizes.csv")
     assert (done.code, cause in done.err) == (2, True)
+
+
+def test_more_sizes_than_clients_are_told_to_promise_more_than_the_budget(cli):
+    Path("sizes.csv").write_text("client,examples\na,10\nb,20\nc,40\n")
+    found = cli("design", "--json", contracts__sizes="sizes.csv", market__clients=2, contracts__budget=10).json
+    assert (found["expected_spend"], "promise 50% more" in found["warnings"][0]) == (pytest.approx(15), True)

@@ -82,6 +82,22 @@ def test_a_pilot_is_forecast_to_repeat_itself_and_to_gain_from_money(cli):
     assert "new money" in cli("plan", "pilot", training__rounds=6).out
 
 
+def test_a_pilot_of_trees_on_a_rare_class_has_little_accuracy_to_lose(cli):
+    rng = np.random.default_rng(0)
+    rows = [f"{rng.normal():.3f},{'ab'[row % 2]},{int(rng.random() < 0.1)}" for row in range(600)]
+    Path("table.csv").write_text("\n".join(["x,site,ill", *rows]))
+    job = {"data__file": "table.csv", "data__label": "ill", "data__client": "site", "training__rounds": 8}
+    accuracy = cli("run", "--out", "pilot", "--json", **job, contracts__budget=20).json["accuracy"]
+
+    def plan(*options, **changes):
+        return cli("plan", "--pilot", "pilot", *options, **job | {"contracts__budget": 2} | changes)
+
+    assert accuracy - 0.02 < plan("--json").json["forecast"]["scores"][0]["score"] <= accuracy
+    assert "tells nothing of 'mlp'" in plan(model__name="mlp").err
+    too_small = plan("--budgets", 0.001, "--plot", "plan.svg", contracts__budget=0.001)
+    assert (too_small.code, "leaves out 1 budget" in too_small.out) == (0, True)
+
+
 def test_a_real_runs_folder_needs_no_configuration(cli, grid):
     grid.serve("contracts.budget = 4")
     plan = cli("plan", grid.folder / "run", "--json", period__top_up=1).json

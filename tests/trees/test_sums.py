@@ -10,7 +10,7 @@ from entire.trees import kernel
 from entire.trees.client import Client
 from entire.trees.forest import COLUMN, LEVEL, STEP, read_forest, sides_of
 from entire.trees.grower import Grower
-from entire.trees.message import Message, most_bytes
+from entire.trees.message import ROWS, Message, most_bytes
 from entire.trees.ridge import whole
 from entire.trees.scorer import Scorer
 from entire.trees.shape import COUNT, CURVATURE, GRADIENT
@@ -66,6 +66,20 @@ def test_weighted_histograms_are_unbiased_over_every_set_of_invitees():
     estimate, pooled = Message.of(mean, forest), message_of(rows, forest)
     np.testing.assert_allclose(estimate.histograms, pooled.histograms, atol=1e-3)
     np.testing.assert_allclose(estimate.leaves, pooled.leaves, atol=1e-3)
+
+
+@pytest.mark.parametrize("task", LABELS)
+def test_no_claim_of_rows_makes_sums_weigh_more_than_the_signed_rows_could(task):
+    def curvature(forest, claim):
+        """For each signed row, of the linear part or of the trees' root."""
+        vector = Client(forest.shape, rows_of(task, 300, seed=3), 1).message(forest)
+        Message.of(vector, forest).heading[ROWS] = claim
+        heard = Message.of(Grower(forest.shape, np.ones(1), 300, {}, 50).hear(forest.vector(), 0, vector, 1), forest)
+        return heard.curvatures[:, 0].sum() if forest.fits_line else heard.leaves[-1, -forest.shape.outputs :].sum()
+
+    for forest in forests(task)[1], forests(task)[9]:
+        assert curvature(forest, 3000) == pytest.approx(curvature(forest, 300) / 10)
+        assert curvature(forest, 3) == pytest.approx(0.4 if task == "two" else 1.4)
 
 
 @pytest.mark.parametrize("task", LABELS)

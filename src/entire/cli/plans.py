@@ -12,6 +12,7 @@ from entire.cli.terminal import only_json, save, show, show_json, warn
 from entire.config.loading import parse_assignment
 from entire.core.arrays import positive_numbers
 from entire.core.errors import InputError
+from entire.core.text import counted
 from entire.ledger.bookkeeper import checked_books
 from entire.ledger.books import Books
 from entire.reporting.charts import render
@@ -74,15 +75,19 @@ def plan(
 
             curve = trial_curve(designs, shown, metric, target=wanted, jobs=jobs, progress=True)
         expected = curve and forecast(curve, designs, shown, wanted)
+        if expected and (beyond := len(shown) - len(expected.scores)):
+            notes.append(f"The forecast leaves out {counted(beyond, 'budget')}, too small to tell from its source.")
     if plot:
-        chart = forecast_chart(expected, made.budget, carried) if expected else plan_chart(made, designs.pooled(shown))
+        drawn = forecast_chart(expected, made.budget, carried) if expected and expected.line else None
+        chart = drawn or plan_chart(made, designs.pooled(shown))
         save(plot, render(chart, plot.suffix.lower()[1:]), force=force)
     if as_json:
         document = expected and {key: value for key, value in asdict(expected).items() if key != "line"}
         show_json(asdict(made) | {"carried": carried, "forecast": document, "notes": notes, "warnings": warnings})
     else:
         if expected:
-            show(forecast_sheet(expected, made.budget, carried), *forecast_lines(expected, carried))
+            table = [forecast_sheet(expected, made.budget, carried)] if expected.scores else []
+            show(*table, *forecast_lines(expected, carried))
         show(plan_sheet(made), "", *plan_lines(made), *notes, *([] if expected or books else [_HINT]))
     warn(warnings)
 

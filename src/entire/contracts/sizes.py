@@ -28,6 +28,8 @@ class Sizes:
         """Sizes that are at most one apart, as those of evenly dealt examples are, count as equal."""
         if not vouched:
             return cls()
+        if (most := max(vouched.values())) > _MOST_EXAMPLES:
+            raise InputError(f"{most:,} examples are too many to vouch for. Give at most {_MOST_EXAMPLES:,}.")
         sizes = np.array(list(vouched.values()), dtype=np.int64)
         if np.ptp(sizes) <= 1:
             sizes[:] = sizes.max()

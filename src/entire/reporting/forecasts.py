@@ -24,7 +24,8 @@ def forecast_sheet(forecast: Forecast, own_budget: float, carried: float | None 
         row = [money, score_text(metric, one.score), f"{score_text(metric, one.low)} to {score_text(metric, one.high)}"]
         if one.change is not None and one.margin is not None:
             change = f"{'−' if one.change < 0 else '+'}{score_text(metric, abs(one.change))}"
-            row.append(f"{change} ± {score_text(metric, one.margin)}" if one.change or one.margin else "–")
+            is_largest = abs(one.change) + abs(one.margin) <= 1e-9 * abs(one.score)
+            row.append("–" if is_largest else f"{change} ± {score_text(metric, one.margin)}")
         rows.append(row)
     columns = ["budget" if carried is None else "new money", metric, "nine runs in ten"]
     note = f"* is your {columns[0]}. {_SOURCES[forecast.source]}"
@@ -70,7 +71,7 @@ def forecast_chart(forecast: Forecast, own_budget: float, carried: float | None 
     )
     own = next(((one.budget, one.score) for one in forecast.scores if one.budget == own_budget), None)
     series = [Series("expected, and nine runs in ten", budgets, scores, band=(lows, highs), peak=own)]
-    if forecast.target and budgets:
+    if forecast.target:
         series.append(Series("target", [budgets[0], budgets[-1]], [forecast.target.score] * 2, "guide"))
     label = "budget" if carried is None else "the next period's budget"
     return Chart("forecast", "What each budget buys (star: yours)", label, forecast.metric, series, log_x=True)

@@ -27,6 +27,7 @@ from entire.server.offer import Offer, refuse_terms_over_budget
 from entire.server.offer_advice import OfferCoverage, offer_warnings
 from entire.server.privacy.policy import privacy_policy
 from entire.server.signup import Registrar, ask_clients
+from entire.server.vouching import misspelling_warnings
 
 _UNSCREENED = "screening.enabled is false, so any well-formed update is used."
 
@@ -139,7 +140,8 @@ def _size_warnings(config: Config, offer: Offer, *, is_real: bool) -> list[str]:
         config.market.size_exponent or "by_size" in contracts.model_fields_set or (is_real and offer.sizes.counted)
     )
     unread = "contracts.sizes is for real partners. A simulation vouches for the true sizes."
-    return [*(offer.size_notes if expects else ()), *([unread] if contracts.sizes and not is_real else [])]
+    of_list = misspelling_warnings(config, offer.profiles) if is_real else [unread] if contracts.sizes else []
+    return [*(offer.size_notes if expects else ()), *of_list]
 
 
 def _sign_up_warnings(config: Config, federation: recipes.Federation, asked: int, offer: Offer) -> list[str]:

@@ -40,7 +40,18 @@ class OfferCoverage:
 
 
 def offer_warnings(config: Config, offer: Offer, signed: OfferCoverage | None = None) -> list[str]:
-    return [*offer.agreements.warnings(offer.menu.market), *_thin_budget(config, offer, signed)]
+    crowd = [] if signed else _too_many_sizes(offer)
+    return [*offer.agreements.warnings(offer.menu.market), *crowd, *_thin_budget(config, offer, signed)]
+
+
+def _too_many_sizes(offer: Offer) -> list[str]:
+    sized, clients = len(offer.sizes.counted), offer.menu.market.clients
+    if not offer.by_size or sized <= clients:
+        return []
+    return [
+        f"{sized:,} clients have a size, but the money is divided among {clients:,}. So these menus promise "
+        f"{sized / clients - 1:.0%} more than the budget, and confirmation takes that back. Set market.clients."
+    ]
 
 
 def _thin_budget(config: Config, offer: Offer, signed: OfferCoverage | None) -> list[str]:

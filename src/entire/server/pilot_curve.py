@@ -18,14 +18,17 @@ from entire.server.offer import Offer
 from entire.server.selection import metric_sign
 
 Score = TypeVar("Score", float, Array)
-_DRAWS, _POINTS = 4000, 60
+_DRAWS, _POINTS = 1000, 60
 _FURTHEST = 30  # A new run is forecast down to so many times fewer turns than the pilot had.
 _LEAST_LEARNT = 0.05
 
 
 @dataclass(frozen=True)
 class Law:
-    """`hunger` is the median c. The others are deviations of logarithms: of c by job and by run, and of the error."""
+    """`hunger` is the median c, and the spreads are deviations of its logarithm, by job and by run.
+
+    `blur` is that of the error's logarithm, for 1,000 examples. It falls with their number to the power `by_examples`.
+    """
 
     hunger: float
     by_turns: float
@@ -33,11 +36,12 @@ class Law:
     job_spread: float
     run_spread: float
     blur: float
+    by_examples: float
 
 
 # For a new run and for a further period, from `benchmarks/forecast.py fit`.
-FRESH = Law(34.0, 1.6, 1.0, 0.31, 0.6, 0.02)
-FURTHER = Law(23.0, 1.7, 0.94, 0.027, 0.63, 0.13)
+NETWORKS = Law(34.0, 1.6, 1.0, 0.31, 0.6, 0.02, 0.3), Law(23.0, 1.7, 0.94, 0.027, 0.63, 0.13, 0.3)
+TREES = NETWORKS
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,7 @@ class Pilot:
     guess: float
     turns: float
     clients: int
+    examples: int
     availability: float
 
     @classmethod
@@ -58,13 +63,8 @@ class Pilot:
         if not delivered or closed.stop_reason == "diverged":
             raise InputError("The run has not trained a model to its end, so no score is forecast from it.")
         error, turns = as_error(metric, closed.metrics[metric]), sum(map(_turns, books.periods)) * delivered / invited
-        return cls(
-            max(error, 1e-3 * _guess(books, metric)),
-            _guess(books, metric),
-            turns,
-            len(signed.clients),
-            delivered / invited,
-        )
+        guess, examples = _guess(books, metric), max(1, sum(signed.examples))
+        return cls(max(error, 1e-3 * guess), guess, turns, len(signed.clients), examples, delivered / invited)
 
     def errors(self, law: Law, turns: Array, clients: int) -> Array:
         """The low, the median and the high error after each number of turns."""
@@ -77,7 +77,8 @@ class Pilot:
         learnt = max(math.log(self.guess / self.error), _LEAST_LEARNT)
         gain = learnt * (kept(turns, clients, after) / kept(self.turns, self.clients, before) - 1)
         tails = [(1 - COVERAGE) / 2, 0.5, (1 + COVERAGE) / 2]
-        return np.asarray(self.error * np.exp(np.quantile(law.blur * math.sqrt(learnt) * blur - gain, tails, axis=0)))
+        blur *= law.blur * math.sqrt(learnt) * (self.examples / 1000) ** -law.by_examples
+        return np.asarray(self.error * np.exp(np.quantile(blur - gain, tails, axis=0)))
 
 
 def pilot_curve(books: Books, offer: Offer, metric: str | None = None, *, goes_on: bool) -> ScoreCurve:
@@ -86,12 +87,15 @@ def pilot_curve(books: Books, offer: Offer, metric: str | None = None, *, goes_o
         raise InputError("The pilot has not finished. Resume it, or end it with `entire stop`.")
     if offer.config.privacy or books.period.opened.settings.get("privacy"):
         raise InputError("Under [privacy] the noise decides the score, so only --forecast can tell it, for a new run.")
-    scores = books.period.closed.metrics
+    model, planned = books.period.opened.settings["model"]["name"], offer.config.model
+    if "name" in planned.model_fields_set and planned.name != model:
+        raise InputError(f"The run trained {model!r}, so it tells nothing of {planned.name!r}. Use --forecast.")
+    scores, law = books.period.closed.metrics, (TREES if model == "trees" else NETWORKS)[goes_on]
     metric = chosen_metric(metric, [name for name in scores if name in (*SHARES, "r2") or metric_sign(name) < 0])
     pilot, clients = Pilot.of(books, metric), offer.menu.market.clients + len(offer.agreements.deals)
     most = offer.config.training.rounds * pilot.availability
     reach = np.geomspace(min(1, pilot.turns / most) / _FURTHEST ** (1 + goes_on), 1, _POINTS)
-    errors = pilot.errors(FURTHER if goes_on else FRESH, pilot.turns * goes_on + most * reach, clients)
+    errors = pilot.errors(law, pilot.turns * goes_on + most * reach, clients)
     low, middle, high = np.sort(
         as_error(metric, np.minimum(errors, 1) if metric in SHARES else errors), axis=0
     ).tolist()
@@ -112,13 +116,15 @@ def _turns(period: Period) -> float:
 
 
 def _guess(books: Books, metric: str) -> float:
-    """The error of a model that knows nothing."""
+    """The error of a model that knows only how common each label is."""
     closed, label = books.period.closed, (books.opened.encoding or {}).get("label", {})
     confusion = closed.diagnostics.confusion if closed and closed.diagnostics else None
     known = {"auroc": 0.5, "concordance": 0.5, "r2": 1.0}
-    if classes := len(label.get("categories") or confusion or ()):
-        known |= dict.fromkeys(("accuracy", "balanced_accuracy", "average_precision"), 1 - 1 / classes)
-        known["loss"] = math.log(classes)
+    if counts := [sum(row) for row in confusion or ()] or label.get("shares") or [1] * len(label.get("categories") or ()):
+        shares = np.array([count / sum(counts) for count in counts if count])
+        known |= {"accuracy": 1 - shares.max(), "loss": -shares @ np.log(shares)}
+        known["balanced_accuracy"] = 1 - 1 / len(shares)
+        known["average_precision"] = shares[0] if len(counts) == 2 else known["balanced_accuracy"]
     elif deviation := label.get("deviation"):
         known |= {"loss": 1.0, "rmse": deviation, "mae": 0.8 * deviation}
     start = books.periods[0].opened.start_metrics.get(metric)

@@ -16,7 +16,8 @@ from entire.trees import ridge
 from entire.trees.bins import edges_of, no_sketch, with_quantiles
 from entire.trees.forest import MOST_NEW_TREES, Forest, read_forest
 from entire.trees.growing import Pace, first_root, grown
-from entire.trees.message import LINE_LOSS, LOSS, Message
+from entire.trees.message import LINE_LOSS, LOSS, ROWS, Message
+from entire.trees.objective import LEAST_CURVATURE
 from entire.trees.shape import Shape
 
 _BINS_AFTER, _BINS_HEARD = 5, 0.8  # Rounds, and the share of the rows whose quantiles have come.
@@ -39,11 +40,22 @@ class _Heard:
 
 
 class Grower(Combiner):
-    """It has each client's fraction of all the `rows`, and the `rounds` of a period that follows `rounds_before`."""
+    """It has each client's fraction of all the `rows`, and the `rounds` of a period that follows `rounds_before`.
+
+    `class_weight` is the largest.
+    """
 
     def __init__(
-        self, shape: Shape, fractions: Array, rows: float, state: State, rounds: int, rounds_before: int = 0
+        self,
+        shape: Shape,
+        fractions: Array,
+        rows: float,
+        state: State,
+        rounds: int,
+        rounds_before: int = 0,
+        class_weight: float = 1,
     ) -> None:
+        self._most_curvature = class_weight * (LEAST_CURVATURE + (shape.classes != 2))  # Of a row.
         self._shape, self._fractions, self._rows, self._state = shape, fractions, rows, state
         self._rounds, self._rounds_before, self._heard = rounds, rounds_before, _Heard()
         affordable = _CELLS_A_ROUND / (fractions.max() * rows * len(shape.categories))
@@ -55,6 +67,9 @@ class Grower(Combiner):
         message = Message.of(update, forest)
         if message.rows < 1:  # Without the screen, anything comes here.
             return 0 * update
+        # Newton's step weighs by curvature, so sums with more of it than so many rows have count as more rows.
+        curvature = max(message.curvatures[:, :1].sum(), message.leaves[-1:, 1 + self._shape.outputs :].sum())
+        message.heading[ROWS] = max(message.rows, curvature / self._most_curvature)
         heard.mass, heard.spread = heard.mass + weight, heard.spread + weight / chance
         if forest.fits_line:
             heard.pictures += weight * ridge.picture(message, forest)

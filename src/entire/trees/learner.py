@@ -64,7 +64,8 @@ class TreeLearner(ForestForm, Learner):
 
     def combiner(self, setup: Setup) -> Grower:
         rounds = setup.training.rounds, setup.training.rounds_before
-        return Grower(self.shape, setup.fractions, setup.examples, setup.state, *rounds)
+        weight = max(setup.training.class_weights or [1])
+        return Grower(self.shape, setup.fractions, setup.examples, setup.state, *rounds, class_weight=weight)
 
     def evaluate(self, weights: Weights) -> Mapping[str, float]:
         return result.measured if (result := self.examine(weights)) else {}
