@@ -5,35 +5,29 @@ that is exactly its weighted mean; the rest of the learner stays the same. Neith
 counts as unpaid if the rule gives it no weight.
 """
 
-import copy
-
 import numpy as np
 
 from entire.core.weights import Assignment
 from entire.ledger.verdicts import Verdict
+from entire.screening.update import UpdateScreen
 from entire.server.learner import Turn
 from entire.torch.fast.trainer_selection import choose_trainer
-
-
-def own_change(update):
-    change = update.content.parameters.astype(np.float64)
-    return change if update.correction is None else change - update.correction
 
 
 def unit(vector):
     return vector / (np.linalg.norm(vector) or 1)
 
 
-class Weighing:
+class Weighing(UpdateScreen):
     """A rule that weighs a round's updates. `weigh` gives the weights, and the length that every update is given."""
 
     unchecked = ()
 
     def review(self, weights, updates):
-        updates = [copy.deepcopy(update) for update in updates]  # A fleet reuses its memory.
+        updates = list(updates)
         if not updates:
             return
-        changes = [own_change(update) for update in updates]
+        changes = [update.content.parameters.astype(np.float64) for update in updates]
         trust, length = self.weigh(weights, [update.client for update in updates], np.array([*map(unit, changes)]))
         for update, change, own in zip(updates, changes, trust, strict=True):
             if own > 0:

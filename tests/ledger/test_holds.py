@@ -19,6 +19,7 @@ from entire.ledger.journal import create_ledger
 from entire.ledger.rulings import rule
 from entire.ledger.verdicts import Verdict
 from entire.ledger.verification import verify
+from entire.screening.update import UpdateScreen
 from entire.server.coordinator import Coordinator, UpdateChecks
 from entire.server.global_model import initial_state
 from support import ScriptedFleet, VectorLearner, opening, simple_config, simple_terms
@@ -26,7 +27,7 @@ from support import ScriptedFleet, VectorLearner, opening, simple_config, simple
 OUTCOMES = {"p": "passed", "f": "failed", "a": "abstained"}
 
 
-class ScriptedScreen:
+class ScriptedScreen(UpdateScreen):
     """Each client's verdicts as letters, of which the last repeats."""
 
     def __init__(self, scripts):

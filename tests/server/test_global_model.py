@@ -3,6 +3,7 @@ import pytest
 import torch
 
 from entire.core.weights import Weights, split
+from entire.screening.update import Update
 from entire.server.global_model import GlobalModel, initial_state
 from entire.server.method import Method
 from entire.server.optimisers.base import Adam, parameter_change
@@ -62,8 +63,8 @@ def test_buffers_take_the_plain_mean_and_keep_their_types():
     model = server(Weights(np.zeros(1), buffers(1, 0)))
     for client, own in enumerate([buffers(0.1, 3), buffers(0.5, 7)]):
         assert model.flaw(Weights(np.ones(1), own)) is None
-        model.add(client, Weights(np.ones(1), own), chance=0.01, correction=None)
-    assert model.advance(1, None, lambda _: True)
+        model.add(client, Weights(np.ones(1), own), chance=0.01)
+    assert model.advance(1, None)
     assert model.weights.parameters == pytest.approx([100])
     assert model.weights.buffers["running_var"] == pytest.approx([0.4])
     assert repr(model.weights.buffers["count"]) == repr(np.array(7))
@@ -72,9 +73,9 @@ def test_buffers_take_the_plain_mean_and_keep_their_types():
 
 def test_the_norm_bound_tames_a_faulty_client_and_leaves_others_alone():
     model = server(Weights(np.zeros(2, np.float32)), max_update_norm=1)
-    model.add(0, Weights(np.float32([3e37, 4e37])), chance=0.25, correction=None)
-    model.add(1, Weights(np.float32([0.1, 0])), chance=0.75, correction=None)
-    model.advance(1, None, lambda _: True)
+    model.add(0, Weights(np.float32([3e37, 4e37])), chance=0.25)
+    model.add(1, Weights(np.float32([0.1, 0])), chance=0.75)
+    model.advance(1, None)
     assert model.weights.parameters == pytest.approx([0.7, 0.8])
 
 
@@ -82,8 +83,9 @@ def test_drift_stores_the_update_less_its_correction():
     model = server(Weights(np.zeros(1)), "drift")
     for number in (1, 2, 3):
         for client, own in enumerate([4.0, -8.0]):
-            model.add(client, Weights(own + model.correction(client)), chance=1, correction=model.correction(client))
-        model.advance(number, None, lambda _: True)
+            sent = Weights(own + model.correction(client))
+            model.add(client, Update(client, sent, model.correction(client)).content, chance=1)
+        model.advance(number, None)
     assert model.weights.parameters == pytest.approx([-15])
     assert model.correction(0) == pytest.approx([-9])
 
@@ -93,8 +95,8 @@ def test_the_order_of_replies_does_not_show_in_the_model():
     for order in (range(50), reversed(range(50))):
         model = server(Weights(np.zeros(100, np.float32)), "drift", shares=np.full(50, 0.02))
         for client in order:
-            model.add(client, Weights(updates[client]), chance=0.3, correction=None)
-        model.advance(1, None, lambda _: True)
+            model.add(client, Weights(updates[client]), chance=0.3)
+        model.advance(1, None)
         models.append((model.weights.parameters.tobytes(), model.correction(0).tobytes()))
     assert models[0] == models[1]
 
@@ -102,8 +104,8 @@ def test_the_order_of_replies_does_not_show_in_the_model():
 def test_the_released_model_is_the_running_average():
     model = server(Weights(np.zeros(1)), model_average=0.9)
     for number in (1, 2, 3):
-        model.add(1, Weights(np.ones(1)), chance=0.75, correction=None)
-        model.advance(number, None, lambda _: True)
+        model.add(1, Weights(np.ones(1)), chance=0.75)
+        model.advance(number, None)
     assert (model.weights.parameters[0], model.released.parameters[0]) == pytest.approx((3, 2))
 
 
@@ -131,7 +133,9 @@ def test_a_rejected_step_leaves_no_trace_in_the_state():
     state = initial_state(start)
     model = GlobalModel(Method.of(config), config.training, VectorLearner({"w": (2,)}), np.ones(1), state)
     for is_sound in (False, True):
-        model.add(0, Weights(np.ones(2)), chance=1, correction=None)
-        assert model.advance(1, None, lambda _, is_sound=is_sound: is_sound) == is_sound
+        model.add(0, Weights(np.ones(2)), chance=1)
+        assert model.advance(1, None)
+        (model.keep if is_sound else model.take_back)()
+        assert model.weights.parameters.any() == is_sound
         assert ("optimiser/momentum" in state) == is_sound
     assert state["optimiser/momentum"] == pytest.approx([0.5, 0.5])

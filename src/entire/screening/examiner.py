@@ -14,7 +14,7 @@ from entire.screening.geometry import Trail, norm, remainders
 from entire.screening.recent import RecentUpdates, Sent
 from entire.screening.rules import TESTS, Finding
 from entire.screening.sketch import GRID_CELLS, Grid, Sketch
-from entire.screening.update import Reference, Update
+from entire.screening.update import OVERFLOWING, Reference, Update
 
 FEWEST_CELLS = 64
 _ANGLES = 1531  # A prime.
@@ -66,24 +66,20 @@ class Examiner:
         self._precision = float(np.finfo(weights.parameters.dtype).eps) * norm(parameters)
         self._outlook: Outlook | None = None
 
+    def prepare(self, update: Update) -> None:
+        if update.sketch is None and self.grid.width >= FEWEST_CELLS and update.norm < 1e100:
+            update.sketch = self.grid(_summable(update))
+
     def examine(self, update: Update) -> Case:
-        change, correction = update.content.parameters, update.correction
-        with np.errstate(over="ignore", invalid="ignore"):
-            own = change if correction is None else change - correction
-            if not (length := norm(own)) < 1e18:  # Its squares overflow in 32 bits.
-                own = change.astype(np.float64) - (0 if correction is None else correction)
-                length = min(math.inf, norm(own))
-        untouched = not (change[-1] or change.any())
-        if untouched or length <= _ROUNDING * self._precision:
-            length = 0
+        self.prepare(update)
+        length = 0 if update.untouched or update.norm <= _ROUNDING * self._precision else update.norm
         evidence = self._opened(update, length)
-        evidence.untouched = untouched
-        if self.grid.width < FEWEST_CELLS or not 0 < length < 1e100 or not (grid := self.grid(own)).any():
+        evidence.untouched = update.untouched
+        if not length or update.sketch is None or not update.sketch.any():
             return Case(update, evidence)
-        steer = 0 if correction is None else norm(correction)
-        sent = Sent(update.client, update.examples, update.commitment, grid, steer)
+        sent = Sent(update.client, update.examples, update.commitment, update.sketch, update.steer)
         evidence.sampled = self._everyone or evidence.past.passes < _PROBATION
-        case = self._measured(update, evidence, own, sent) if evidence.sampled else Case(update, evidence)
+        case = self._measured(update, evidence, sent) if evidence.sampled else Case(update, evidence)
         if self._recent:
             self._recent.add(sent)
         return case
@@ -109,7 +105,7 @@ class Examiner:
         numbers = [*Past(), *[0.0] * tests] if stored is None else stored.tolist()
         return Evidence(update.client, update.examples, length, Past(*numbers[:-tests]), numbers[-tests:])
 
-    def _measured(self, update: Update, evidence: Evidence, own: Array, sent: Sent) -> Case:
+    def _measured(self, update: Update, evidence: Evidence, sent: Sent) -> Case:
         cells, trail = self.grid.width, Trail(len(self._model), self._state.get(f"screen/trails/{update.client}"))
         evidence.floor = _STORED_PRECISION + _ROUNDING * self._precision / evidence.norm
         evidence.movement = self._movement
@@ -128,9 +124,13 @@ class Examiner:
         if not (self._reference and self._angles):
             return Case(update, evidence, trail, sent.grid)
         self._outlook = self._outlook or Outlook(self._reference.directions(self._weights, self._angles))
-        angles = self._angles(own)
+        angles = self._angles(_summable(update))
         self._outlook.measure(evidence, angles, known[:, cells:])
         return Case(update, evidence, trail, np.append(sent.grid, angles))
 
     def _sketch(self, vector: Array) -> Array:
         return np.append(self.grid(vector), self._angles(vector)) if self._angles else self.grid(vector)
+
+
+def _summable(update: Update) -> Array:
+    return update.content.parameters if update.norm < OVERFLOWING else update.content.parameters.astype(np.float64)

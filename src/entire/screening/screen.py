@@ -55,10 +55,13 @@ class Screen:
         self._peers = Peers(state.get("screen/peers"))
         self.unchecked = _unchecked(examiner.grid, reference, private=private)
 
+    def prepare(self, update: Update) -> None:
+        self._examiner.prepare(update)
+
     def review(self, weights: Weights, updates: Iterable[Update]) -> Iterator[tuple[Update, Verdict]]:
         """Judge a round's updates, at most one a client, which were trained from `weights`. Run it to its end.
 
-        An update that is in order by the earlier rounds is given back at once. Any other waits, as a copy,
+        An update that is in order by the earlier rounds is given back at once. Any other waits
         for what is usual in this round. So the order of arrival only decides which of two is the copy.
         """
         updates = iter(updates)

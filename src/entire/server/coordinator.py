@@ -4,7 +4,6 @@ import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -23,6 +22,7 @@ from entire.server.departures import departure
 from entire.server.draws import Draws, wait_for_turn
 from entire.server.fleet import Fleet, Invitation, Reply, Round
 from entire.server.global_model import GlobalModel
+from entire.server.intake import Intake
 from entire.server.learner import NOT_FINITE, Learner
 from entire.server.method import Method
 from entire.server.period_evaluation import PeriodEvaluator
@@ -47,6 +47,7 @@ class _Ahead:
 
     drawn: list[int]
     likely: Invited
+    intake: Intake
     replies: Iterator[Reply] | None = None
 
 
@@ -111,11 +112,12 @@ class Coordinator:
             record = self._paymaster.open_round(drawn)
             if not isinstance(record, RoundRecord):
                 return record
-            self._train(record)
+            advanced = self._train(record)
             try:
-                if not record.stop_reason and record.invited.round < period.last_round:
+                if advanced and record.invited.round < period.last_round:
                     self._look_ahead(record.invited.round + 1)
             finally:  # The work is done, whatever becomes of the next round.
+                self._conclude(record, advanced=advanced)
                 self._commit(record)
             on_round(period.rounds[-1])
         return period.stop_reason or "completed"
@@ -124,37 +126,47 @@ class Coordinator:
         return list(self._method.invite(self._draws.invitations(self.model.weights), round_number).tolist())
 
     def _look_ahead(self, round_number: int) -> None:
-        """So that simulated clients need not wait for the commit."""
+        """So that simulated clients need not wait for the evaluation and the commit."""
         drawn = self._draw(round_number)
         likely = Invited(round=round_number, attempt=1, indexes=self._paymaster.invitable(drawn))
-        self._ahead = _Ahead(drawn, likely, self._fleet.train_ahead(self._round(likely), self._invitations(likely)))
+        intake = Intake(self.model, self._screen, self._books)
+        replies = self._fleet.train_ahead(self._round(likely), self._invitations(likely, intake))
+        self._ahead = _Ahead(drawn, likely, intake, replies)
 
-    def _replies(self, invited: Invited) -> Iterator[Reply]:
+    def _replies(self, invited: Invited) -> tuple[Iterator[Reply], Intake]:
         ahead, self._ahead = self._ahead, None
         if ahead and ahead.replies and ahead.likely == invited:
-            return ahead.replies
-        return self._fleet.train(self._round(invited), self._invitations(invited))
+            return ahead.replies, ahead.intake
+        intake = Intake(self.model, self._screen, self._books)
+        return self._fleet.train(self._round(invited), self._invitations(invited, intake)), intake
 
     def _round(self, invited: Invited) -> Round:
         clients = [self._books.members[index].client for index in invited.indexes]
         deadline = self._config.federation.round_seconds
         return Round(invited.round, invited.attempt, clients, self.model.weights, self._local, deadline)
 
-    def _train(self, record: RoundRecord) -> None:
+    def _train(self, record: RoundRecord) -> bool:
+        """Says whether the model has advanced."""
         invited = record.invited
         chances = {index: self._chance(index) for index in invited.indexes}
-        updates = self._well_formed(self._replies(invited), record, chances)
+        updates = self._well_formed(*self._replies(invited), record, chances)
         for update, scale in self._screened(updates, record):
-            self.model.add(update.client, update.content, chances[update.client], update.correction, scale)
+            self.model.add(update.client, update.content, chances[update.client], scale)
         for index in chances.keys() - record.delivered:
             record.failures.setdefault(index, _SILENT)
+        return self.model.advance(invited.round, self._draws.noise, by_step=self._draws.are_keyed)
 
-        draws, is_sound = self._draws, partial(self._measure, record=record)
-        advanced = self.model.advance(invited.round, draws.noise, is_sound, by_step=draws.are_keyed)
-        reacts = self._method.privacy.may_react_to_replies
-        if not advanced or (reacts and nothing_but_nan(record, self._books.period.rounds, self._signed)):
+    def _conclude(self, record: RoundRecord, *, advanced: bool) -> None:
+        """Keep the step unless the model has diverged by it."""
+        if not (advanced and self._measure(record)):
+            self.model.take_back()
             record.stop_reason = "diverged"
-        elif self._training.selects and self._is_due(invited.round):
+            return
+        self.model.keep()
+        reacts = self._method.privacy.may_react_to_replies
+        if reacts and nothing_but_nan(record, self._books.period.rounds, self._signed):
+            record.stop_reason = "diverged"
+        elif self._training.selects and self._is_due(record.invited.round):
             self._select(self._evaluator.validate(self.model.released), record)
 
     def _select(self, metrics: Mapping[str, float], record: RoundRecord) -> None:
@@ -199,20 +211,17 @@ class Coordinator:
         availability = (member.delivered + 1) / (member.invited + 1)
         return member.terms.participation * max(availability, self._training.availability_floor)
 
-    def _invitations(self, invited: Invited) -> Iterator[Invitation]:
+    def _invitations(self, invited: Invited, intake: Intake) -> Iterator[Invitation]:
         """Made one at a time, since each may carry a correction as large as the model."""
         for index in invited.indexes:
-            member = self._books.members[index]
-            assignment = Assignment(self._draws.local_seed(invited.round, index), self.model.correction(index))
-            digest = self._commitment(member.client) if self._config.screening.spot_checks else None
-            yield Invitation(member.client, assignment, (digest, member.examples) if digest else None)
-
-    def _commitment(self, client: str) -> str | None:
-        signed = self._books.period.signed
-        return signed.commitments.get(client) if signed else None
+            member, correction = self._books.members[index], self.model.correction(index)
+            assignment = Assignment(self._draws.local_seed(invited.round, index), correction)
+            digest = intake.commitments.get(member.client) if self._config.screening.spot_checks else None
+            checked_on = (digest, member.examples) if digest else None
+            yield Invitation(member.client, assignment, checked_on, intake.early(index, correction))
 
     def _well_formed(
-        self, replies: Iterable[Reply], record: RoundRecord, chances: Mapping[int, float]
+        self, replies: Iterable[Reply], intake: Intake, record: RoundRecord, chances: Mapping[int, float]
     ) -> Iterator[Update]:
         for reply in replies:
             index = self._books.indexes.get(reply.client, -1)
@@ -220,20 +229,18 @@ class Coordinator:
                 record.refusals.append(Refusal(client=reply.client, reason=reason))
             elif isinstance(reply.content, Failure):
                 record.failures[index] = reply.content
-            elif flaw := self.model.flaw(reply.content):
-                record.failures[index] = Failure("rejected", flaw)
+            elif isinstance(taken := intake.take(index, reply.content), Failure):
+                record.failures[index] = taken
             else:
-                yield self._delivered(index, reply.content, record)
+                record.delivered.add(index)
+                self._sample(record.invited.round, taken, reply.content)
+                yield taken
 
-    def _delivered(self, index: int, content: Weights, record: RoundRecord) -> Update:
-        member, correction = self._books.members[index], self.model.correction(index)
-        record.delivered.add(index)
+    def _sample(self, round_number: int, update: Update, sent: Weights) -> None:
         if self._reservoir:
-            assignment = Assignment(self._draws.local_seed(record.invited.round, index), correction)
-            sample = Sample(record.invited.round, self.model.weights, assignment, content)
-            self._reservoir.consider(index, len(member.rulings), sample)
-        travel = self._local.rate(member.examples) * self._local.steps(member.examples)
-        return Update(index, content, correction, member.examples, travel, self._commitment(member.client))
+            assignment = Assignment(self._draws.local_seed(round_number, update.client), update.correction)
+            sample = Sample(round_number, self.model.weights, assignment, sent)
+            self._reservoir.consider(update.client, len(self._books.members[update.client].rulings), sample)
 
     def _screened(self, updates: Iterable[Update], record: RoundRecord) -> Iterator[tuple[Update, float]]:
         """Those that enter the model, each with its scale."""
@@ -245,11 +252,11 @@ class Coordinator:
             if not verdict.failed:
                 yield update, verdict.scale
 
-    def _measure(self, weights: Weights, record: RoundRecord) -> bool:
+    def _measure(self, record: RoundRecord) -> bool:
         """Evaluate if it is due, and say whether the model still gives a finite loss."""
         if not self._is_due(record.invited.round):
             return True
-        metrics = self._evaluator.measure(weights)
+        metrics = self._evaluator.measure(self.model.released)
         record.metrics = finite(metrics)
         return math.isfinite(metrics.get("loss", 0))
 

@@ -1,6 +1,6 @@
 """How the server reaches its clients. It cannot tell a simulated fleet from a real one."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Protocol
@@ -54,6 +54,7 @@ class Invitation:
     client: str
     assignment: Assignment
     checked_on: tuple[str, int] | None = None  # With spot checks: the digest and number of the examples it signed with.
+    on_made: Callable[[Weights], None] | None = None  # As in a `Turn`.
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The global model, and how one round's updates change it."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -73,7 +73,7 @@ class GlobalModel:
         own = self.weights
         if update.buffers.keys() != own.buffers.keys() or not _same_form(update.parameters, self._zeros):
             return WRONG_FORM
-        if not np.isfinite(update.parameters).all():
+        if not _is_finite(update.parameters):
             return NOT_FINITE
         for name, buffer in update.buffers.items():
             if not _same_form(buffer, own.buffers[name]):
@@ -82,13 +82,10 @@ class GlobalModel:
                 return NOT_FINITE
         return self._learner.flaw(update, own)
 
-    def add(self, index: int, update: Weights, chance: float, correction: Array | None, scale: float = 1) -> None:
-        """Take in a flawless update, less the `correction` that the client was sent, and times `scale`."""
+    def add(self, index: int, update: Weights, chance: float, scale: float = 1) -> None:
+        """Take in a client's own change, times `scale`. Its array may be changed, and kept."""
         with np.errstate(over="ignore", invalid="ignore"):
-            # Always a new array: a fleet reuses its memory, and an aggregator may keep what it gets.
-            change = update.parameters.copy() if correction is None else update.parameters - correction
-            if scale != 1:
-                change *= scale
+            change = update.parameters if scale == 1 else update.parameters * scale
             change = self._combiner.hear(self.weights.parameters, index, change, chance)
             if self._norm_bound is not None:
                 change = _clipped(change, self._norm_bound)
@@ -96,29 +93,32 @@ class GlobalModel:
         if self._method.privacy.averages_buffers:
             self._buffers.add(update.buffers, float(self._fractions[index]))
 
-    def advance(
-        self, round_number: int, draws: Randomness, is_sound: Callable[[Weights], bool], *, by_step: bool = False
-    ) -> bool:
-        """Apply the round's step, unless the result is not finite or not sound. Say which.
+    def advance(self, round_number: int, draws: Randomness, *, by_step: bool = False) -> bool:
+        """Take the round's step if its result is finite, and say whether. `keep` or `take_back` must follow.
 
         With `by_step`, no other step or model ever gets the same noise, which their difference would cancel.
         """
+        self._before = self.weights, self.released
         stepped = self._stepped(round_number, draws, by_step=by_step)
-        if stepped is None or not np.isfinite(stepped[1].parameters).all() or not is_sound(stepped[1]):
-            self._draft.discard()
+        if stepped is None or not _is_finite(stepped[1].parameters):
             return False
-        weights, released = stepped
+        self.weights, self.released = stepped
+        return True
+
+    def take_back(self) -> None:
+        self.weights, self.released = self._before
+        self._draft.discard()
+
+    def keep(self) -> None:
         self._draft.keep()
-        self._state["model/parameters"] = weights.parameters
-        for name, buffer in weights.buffers.items():
-            if not np.array_equal(buffer, self.weights.buffers[name]):
+        self._state["model/parameters"] = self.weights.parameters
+        for name, buffer in self.weights.buffers.items():
+            if not np.array_equal(buffer, self._before[0].buffers[name]):
                 self._state[f"model/buffers/{name}"] = buffer
         if self._training.model_average:
-            self._state["model/average"] = released.parameters
-        self.weights, self.released = weights, released
+            self._state["model/average"] = self.released.parameters
         if self._learner.layout.grows:
-            self._expect(self._learner.zero_update(weights))
-        return True
+            self._expect(self._learner.zero_update(self.weights))
 
     @np.errstate(over="ignore", invalid="ignore")
     def _stepped(self, round_number: int, draws: Randomness, *, by_step: bool) -> tuple[Weights, Weights] | None:
@@ -127,13 +127,18 @@ class GlobalModel:
         if by_step:
             draws = keyed(draws, self.weights.parameters.tobytes() + step.tobytes())
         step = self._method.privacy.noised(step, draws, round_number)
-        if not np.isfinite(step).all():
+        if not _is_finite(step):
             return None
         weights = Weights(self._combiner.combine(self.weights.parameters, step, round_number), self._buffers.finish())
         if not (decay := self._training.model_average):
             return weights, weights
         newest, before = max(1 - decay, 1 / (round_number - self._training.rounds_before)), self.released.parameters
         return weights, Weights(before + newest * (weights.parameters - before), weights.buffers)
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _is_finite(vector: Array) -> bool:
+    return math.isfinite(vector @ vector) or bool(np.isfinite(vector).all())  # The first is several times quicker.
 
 
 def _same_form(array: Array, like: Array) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,10 +31,14 @@ WRONG_FORM = "wrong names, shapes or types"
 
 @dataclass(frozen=True)
 class Turn:
-    """One update to make: the number of the client's data set, and what to do with it."""
+    """One update to make: the number of the client's data set, and what to do with it.
+
+    A thread that makes the update may call `on_made` with it, which takes work off the server's.
+    """
 
     dataset: int
     assignment: Assignment
+    on_made: Callable[[Weights], None] | None = None
 
 
 @dataclass(frozen=True)

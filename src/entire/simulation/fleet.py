@@ -111,7 +111,7 @@ class SimulatedFleet:
         """Replies come in a fixed order, so that a run repeats to the byte. A dropout just stays silent."""
         names = self._population.names
         reachable = self._dropouts.reachable(current.number) if self._dropouts else np.ones(len(names), bool)
-        turns = (Turn(self._indices[invitation.client], invitation.assignment) for invitation in invitations)
+        turns = (Turn(self._indices[one.client], one.assignment, one.on_made) for one in invitations)
         turns = (turn for turn in turns if reachable[turn.dataset])
         places = [place for place in map(self._indices.__getitem__, current.clients) if reachable[place]]
         updates: Iterable[tuple[int, Weights]]

@@ -116,10 +116,9 @@ def _start(forks: Forks) -> None:
 
 
 def _corrected(turn: Turn, correction: Array) -> Turn:
-    """The turn with another correction, if it has one."""
-    if turn.assignment.correction is None:
-        return turn
-    return replace(turn, assignment=Assignment(turn.assignment.seed, correction))
+    """The turn as it can cross to another process: with another correction, if it has one."""
+    seed, own = turn.assignment.seed, turn.assignment.correction
+    return Turn(turn.dataset, Assignment(seed, None if own is None else correction))
 
 
 def _work(slot: int, buffers: Buffers, local: LocalTraining, brief: list[Turn]) -> list[_Made]:

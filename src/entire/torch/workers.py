@@ -2,7 +2,7 @@
 
 import itertools
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
@@ -42,9 +42,17 @@ class Threads:
         for dropped in self._sent:
             dropped.cancel()
         groups = grouped(turns, count, self._trainer.group_size, self._count)
-        sending = (self._pool.submit(self._trainer.planned(weights, local, group)) for group in groups)
+        sending = (self._pool.submit(_made, self._trainer.planned(weights, local, group), group) for group in groups)
         self._sent = deque(itertools.islice(sending, _AHEAD * self._count))
         return _collected(self._sent, sending)
+
+
+def _made(work: Callable[[], list[Weights]], turns: list[Turn]) -> list[Weights]:
+    updates = work()
+    for turn, update in zip(turns, updates, strict=True):
+        if turn.on_made:
+            turn.on_made(update)
+    return updates
 
 
 def _collected(sent: deque[Future[list[Weights]]], sending: Iterator[Future[list[Weights]]]) -> Iterator[Weights]:
@@ -93,9 +101,8 @@ class Workers:
             if crew := self._hired():
                 after.callback(crew.stop)
                 self._crew = crew if crew.start() else None
-            # The workers keep one each, and idle during evaluation. On a model small enough for the kernel, threads
-            # gain little, and on a busy machine they wait for each other far longer than they work.
-            torch.set_num_threads(1 if self._crew and self._threaded else self._threads)
+            # Evaluation runs beside the workers, and on busy cores threads wait for each other longer than they work.
+            torch.set_num_threads(1 if self._crew else self._threads)
             yield
 
     def train(self, weights: Weights, local: LocalTraining, turns: Iterable[Turn], count: int) -> Iterator[Weights]:

@@ -4,7 +4,6 @@ import hashlib
 import math
 import zlib
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +13,7 @@ from entire.core.state import State
 from entire.core.weights import Weights
 from entire.ledger import verdicts as reasons
 from entire.ledger.verdicts import Verdict
-from entire.screening.update import Update
+from entire.screening.update import Update, UpdateScreen
 from entire.trees.client import Client
 from entire.trees.forest import Forest, read_forest
 from entire.trees.identities import adds_up
@@ -38,7 +37,7 @@ class Figures(NamedTuple):
     error: float
 
 
-class TreeScreen:
+class TreeScreen(UpdateScreen):
     """`reference` has rows that only the server holds. `weight` is the largest class weight."""
 
     def __init__(self, shape: Shape, state: State, reference: Client | None, weight: float) -> None:
@@ -67,7 +66,7 @@ class TreeScreen:
             own = now[update.client] = _figures(message)
             marks += [(_mark(message), position)] * _can_move(message)
             if _opposes(own, usual):
-                waiting.append(replace(update, content=Weights(sums.copy())))
+                waiting.append(update)
             else:
                 yield update, Verdict("passed" if own.agreement > 0 else "abstained", fit=own.correlation)
         for update in waiting:  # The model may have turned since the others were last heard.

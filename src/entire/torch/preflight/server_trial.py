@@ -87,8 +87,8 @@ def _advanced(
         list(Screen(learner.layout.shapes, state, _DRAWS).review(start, [Update(0, update, examples=examples[0])]))
     is_built_in = type(method.aggregator).__module__.startswith("entire.")
     for index in range(1 if is_built_in else min(_FEW, clients)):
-        model.add(index, update, 1.0, model.correction(index))
-    model.advance(1, _DRAWS, lambda _: True)
+        model.add(index, Update(index, update, model.correction(index)).content, 1.0)
+    model.advance(1, _DRAWS)
     return model.released
 
 
