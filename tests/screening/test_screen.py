@@ -1,7 +1,6 @@
 """The screen on its own. One honest federation is recorded, and then played to it with a client's updates replaced."""
 
 import tracemalloc
-from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -150,6 +149,11 @@ class Faker:
         """It is so small that rounding could leave a fifth of it."""
         length = 20 * np.finfo(np.float32).eps * norm(self.run.models[t])
         return self.real[0] * length / self.length + self.textured(0.3 * length)
+
+
+def replace(update, **changes):
+    given = {"client": update.client, "examples": update.examples, "commitment": update.commitment} | changes
+    return Update(sent=update.content, **given)
 
 
 def rounds(fake=None):

@@ -110,7 +110,7 @@ class Examiner:
         evidence.floor = _STORED_PRECISION + _ROUNDING * self._precision / evidence.norm
         evidence.movement = self._movement
         trail.note_round(self._model, None if update.correction is None else self._sketch(update.correction))
-        known = np.concatenate([self._common, trail.rows])
+        known = np.concatenate([self._common, trail.rows[trail.rows.any(axis=1)]])
 
         if self._recent is None:
             (evidence.own,) = remainders(sent.grid, self.grid.shape, known[:, :cells])

@@ -32,7 +32,7 @@ class RecentUpdates:
     """A bounded pool of grids. Each client's latest update is kept before anyone's older ones."""
 
     def __init__(self, width: int, state: State) -> None:
-        self._state, self._grids = state, np.zeros((2 * _KEPT, width), np.int16)
+        self._state, self._grids = state, np.zeros((2 * _KEPT, width), np.float32)  # Whole numbers.
         self._lengths = np.ones(2 * _KEPT, np.int64)
         labels, grids = state.get("screen/recent/labels"), state.get("screen/recent/grids")
         self._open(
@@ -54,9 +54,7 @@ class RecentUpdates:
     def sources(self, grid: Array, most: int) -> tuple[Array, Sent | None]:
         """What an update could be made of: those most like it, then the latest. Also the likest of this round."""
         earlier, grids = self._earlier, self._grids[: self._earlier + len(self._sent)]
-        likeness = (
-            np.abs(grids.astype(np.float32) @ (grid / norm(grid)).astype(np.float32)) / self._lengths[: len(grids)]
-        )
+        likeness = np.abs(grids @ (grid / norm(grid)).astype(np.float32)) / self._lengths[: len(grids)]
         nearby = [self._sent[earlier + place] for place in np.argsort(-likeness[earlier:])[:_NEAREST].tolist()]
         likest = min(nearby, key=lambda sent: norm(sent.grid - grid), default=None)
         if len(grids) <= most:
@@ -91,5 +89,5 @@ class RecentUpdates:
         kept = np.lexsort((senders, ages, superseded))[:_KEPT]
         rows = np.append(np.array(new, np.int64), np.arange(self._earlier))[kept]
         labels = self._state["screen/recent/labels"] = np.column_stack([senders[kept], ages[kept], self._lengths[rows]])
-        grids = self._state["screen/recent/grids"] = self._grids[rows]
-        self._open(labels, grids)
+        self._open(labels, self._grids[rows])
+        self._state["screen/recent/grids"] = self._grids[: len(rows)].astype(np.int16)
