@@ -110,10 +110,10 @@ def write_year(folder, pattern, rounds, clients=100_000, cohort=1000):
                 payout = entries.Payout(payout=month, indexes=list(due), amounts=list(due.values()))
                 for entry in (payout, period, sign_up(month)):
                     keeper.post(entry)
-            present = np.flatnonzero([not member.left for member in books.members])
+            present = np.flatnonzero(~books.members.left)
             for number in range(month * rounds + 1, (month + 1) * rounds + 1):
                 invited = sorted(rng.choice(present, cohort, replace=False).tolist())
-                pay = [books.members[index].next_instalment() for index in invited]
+                pay = books.members.next_instalments(np.array(invited)).tolist()
                 keeper.post(entries.Invited(round=number, attempt=1, indexes=invited))
                 verdicts = entries.Verdicts(scores={"norm": rng.random(cohort).round(3).tolist()})
                 keeper.post(entries.RoundEnded(round=number, attempt=1, delivered=invited, pay=pay, verdicts=verdicts))

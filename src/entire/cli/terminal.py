@@ -2,8 +2,9 @@
 
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,7 @@ def show(*blocks: Sheet | str) -> None:
             continue
         header, *rows = _aligned(block)
         console.print(f"\n{_legible(block.title)}\n{header}", style="bold")
-        console.out("\n".join([*rows, "", *([_legible(block.note)] if block.note else [])]))
+        print("\n".join([*rows, "", *([_legible(block.note)] if block.note else [])]))
 
 
 def _legible(text: str) -> str:
@@ -40,14 +41,19 @@ def _legible(text: str) -> str:
 
 
 def _aligned(sheet: Sheet) -> list[str]:
-    rows = [[_legible(cell) for cell in row] for row in (sheet.columns, *sheet.rows)]
-    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    columns = zip(sheet.columns, *sheet.rows, strict=True)
+    padded = [
+        _padded(cells, str.ljust if place < sheet.text_columns else str.rjust) for place, cells in enumerate(columns)
+    ]
+    return [("  " + "  ".join(row)).rstrip() for row in zip(*padded, strict=True)]
 
-    def padded(cell: str, place: int) -> str:
-        gap = " " * (widths[place] - cell_len(cell))
-        return cell + gap if place < sheet.text_columns else gap + cell
 
-    return [("  " + "  ".join(padded(cell, place) for place, cell in enumerate(row))).rstrip() for row in rows]
+def _padded(cells: Sequence[str], justify: Callable[[str, int], str]) -> Iterator[str]:
+    if (whole := "".join(cells)).isascii() and whole.isprintable():  # Each letter is one cell wide, as it stands.
+        return map(justify, cells, repeat(max(map(len, cells))))
+    cells = list(map(_legible, cells))
+    width = max(map(cell_len, cells))
+    return (justify(cell, width + len(cell) - cell_len(cell)) for cell in cells)
 
 
 def show_json(document: Any) -> None:

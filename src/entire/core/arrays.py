@@ -1,5 +1,6 @@
 """Array types, and the check that every user's number passes."""
 
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,6 +12,18 @@ Array: TypeAlias = NDArray[Any]
 
 # Far from the ends of float64, so that powers and ratios of inputs cannot overflow.
 SMALLEST, LARGEST = 1e-30, 1e30
+
+
+def objects(values: Sequence[Any]) -> Array:
+    """A flat array of these very objects, even if they are tuples or integers of any size."""
+    return np.fromiter(values, object, len(values))
+
+
+def map_shared(function: Callable[[Any], Any], values: Sequence[Any]) -> list[Any]:
+    """`map`, for values that are mostly a few objects over and over. The function sees each of those once."""
+    _, firsts, places = np.unique(np.fromiter(map(id, values), np.uintp), return_index=True, return_inverse=True)
+    results: list[Any] = objects([function(values[first]) for first in firsts.tolist()])[places].tolist()
+    return results
 
 
 def positive_numbers(name: str, values: ArrayLike, *, zero_allowed: bool = False) -> Array:

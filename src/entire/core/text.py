@@ -1,7 +1,5 @@
 """Numbers and tables as people read them, and users' text kept as text."""
 
-import csv
-import io
 import json
 import math
 import re
@@ -12,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from entire.core.arrays import Array
+from entire.core.arrays import Array, map_shared
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_NEEDS_QUOTES = re.compile(r'[,"\r\n]')
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
@@ -64,18 +63,26 @@ def visible(text: str) -> str:
 
 
 def csv_bytes(rows: Iterable[Mapping[str, Any]], columns: Sequence[str]) -> bytes:
+    rows = list(rows)
+    return csv_of_columns({column: [row.get(column) for row in rows] for column in columns})
+
+
+def csv_of_columns(columns: Mapping[str, Sequence[Any]]) -> bytes:
     """CSV for spreadsheets: a would-be formula gets an apostrophe, and text beyond ASCII a byte-order mark."""
+    cells = [map_shared(_cell, [name, *values]) for name, values in columns.items()]
+    text = "".join([(",".join(row) or '""') + "\r\n" for row in zip(*cells, strict=True)])
+    return text.encode("ascii" if text.isascii() else "utf-8-sig")
 
-    def cell(value: Any) -> Any:
-        if isinstance(value, Decimal):
-            return f"{value:f}"
-        return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
 
-    file = io.StringIO()
-    writer = csv.writer(file)
-    writer.writerow(map(cell, columns))
-    writer.writerows([cell(row.get(column)) for column in columns] for row in rows)
-    return file.getvalue().encode("ascii" if file.getvalue().isascii() else "utf-8-sig")
+def _cell(value: Any) -> str:
+    if isinstance(value, Decimal):
+        return f"{value:f}"
+    if isinstance(value, int | float):
+        return str(value)
+    if isinstance(value, str) and _FORMULA.match(value):
+        value = f"'{value}"
+    text = "" if value is None else str(value)
+    return '"{}"'.format(text.replace('"', '""')) if _NEEDS_QUOTES.search(text) else text
 
 
 def json_text(document: Any) -> str:

@@ -1,14 +1,16 @@
 """The books: every balance as a sum of the ledger's entries, each of which must keep the rules to be counted."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import singledispatchmethod
 
+import numpy as np
+
+from entire.core.arrays import Array, objects
 from entire.ledger import entries
 from entire.ledger.database import DamageError
-from entire.ledger.members import Member
-from entire.ledger.verdicts import Outcome
+from entire.ledger.members import Members
 
 
 class BrokenRuleError(Exception):
@@ -20,9 +22,16 @@ def _require(holds: object, complaint: str) -> None:
         raise BrokenRuleError(complaint)
 
 
+def _among(some: Collection[int], indexes: Sequence[int]) -> bool:
+    return not some or set(some) <= set(indexes)
+
+
 @dataclass
 class Period:
-    """One period's entries, with its money so far. `committed` is all pay for its work, whatever became of it."""
+    """One period's entries, with its money so far. `committed` is all pay for its work, whatever became of it.
+
+    `signers` has the index of each client in `signed`.
+    """
 
     number: int
     opened: entries.PeriodOpened
@@ -30,6 +39,7 @@ class Period:
     budget: int
     rounds_before: int
     signed: entries.SignedUp | None = None
+    signers: Array = field(default_factory=lambda: np.zeros(0, int))
     closed: entries.PeriodClosed | None = None
     committed: int = 0
     rounds: list[entries.RoundEnded] = field(default_factory=list)
@@ -80,8 +90,8 @@ class Books:
 
     def __init__(self) -> None:
         self.periods: list[Period] = []
-        self.members: list[Member] = []
-        self.indexes: dict[str, int] = {}
+        self.members = Members()
+        self.indexes = self.members.indexes
         self.rulings: list[entries.Ruling] = []
         self.sampled: dict[tuple[int, int], entries.Sampled] = {}
         self.payouts: list[DatedPayout] = []
@@ -128,13 +138,6 @@ class Books:
         marks = [self.opened.secret_mark, *(period.opened.secret_mark for period in self.periods)]
         return next(filter(None, reversed(marks)), None)
 
-    def ceiling(self, member: Member) -> float:
-        """The level that a client of this period signed for, before confirmation."""
-        signed = self.period.signed
-        assert signed
-        pick = signed.picks[signed.clients.index(member.client)]
-        return signed.ceilings[pick] if signed.ceilings else signed.terms[pick].participation
-
     def read(self, history: Iterable[entries.Posted]) -> "Books":
         for posted in history:
             try:
@@ -174,35 +177,33 @@ class Books:
         _require(entry.added >= 0 and entry.rounds > 0, "has no rounds, or negative money")
         number, budget, warnings = len(self.periods) + 1, entry.added + self.left, list(entry.warnings)
         self.periods.append(Period(number, entry, self.time, budget, self.rounds_completed, warnings=warnings))
-        for member in self.members:
-            member.leave_period()
+        self.members.leave_period()
 
     @_count.register
     def _signed_up(self, entry: entries.SignedUp) -> None:
         _require(self.period.signed is None, "repeats the period's sign-up")
-        _require(len(set(entry.clients)) == len(entry.picks) == len(entry.examples), "does not list each client once")
+        _require(len(entry.clients) == len(entry.picks) == len(entry.examples), "does not list each client once")
         _require(entry.clients and 0 <= min(entry.picks) <= max(entry.picks) < len(entry.terms), "names no terms")
         _require(all(0 < one.participation <= 1 and one.price >= 0 for one in entry.terms), "has impossible terms")
         lengths = {len(entry.shown), len(self.period.opened.sizes)}
         _require(lengths <= {0, len(entry.clients)}, "does not give each client one menu")
-        self.period.signed, number = entry, self.period.number
-        for client, pick, examples in zip(entry.clients, entry.picks, entry.examples, strict=True):
-            index = self.indexes.setdefault(client, len(self.members))
-            if index == len(self.members):
-                self.members.append(Member(client, entry.terms[pick], examples, entry.payees.get(client), number))
-            else:
-                _require(not self.members[index].awaits_ruling, f"signs {client!r}, who waits for a ruling")
-                self.members[index].sign_again(entry.terms[pick], examples, number)
+        _require(len(entry.ceilings) in (0, len(entry.terms)), "does not give all terms a ceiling")
+        at = self.members.enrol(entry.clients, entry.payees)
+        _require(np.bincount(at).max() == 1, "does not list each client once")
+        self._require_each(at, ~self.members.awaits_ruling[at], "signs {!r}, who waits for a ruling")
+        self.members.sign(at, entry, self.period.number)
+        self.period.signed, self.period.signers = entry, at
 
     @_count.register
     def _left(self, entry: entries.Left) -> None:
         _require(self.period.signed and not self.period.closed, "lies outside a period")
-        for member in self._distinct(entry.indexes):
-            _require(not member.left, f"lets {member.client!r} leave twice")
-            member.left = True
-        for member, level in zip(self._distinct(list(entry.levels)), entry.levels.values(), strict=True):
-            terms = member.terms
-            _require(member.invitable and terms.participation <= level <= self.ceiling(member), "breaks a contract")
+        at = self._distinct(entry.indexes)
+        self._require_each(at, ~self.members.left[at], "lets {!r} leave twice")
+        self.members.left[at] = True
+        self._distinct(list(entry.levels))
+        for index, level in entry.levels.items():
+            terms = (member := self.members[index]).terms
+            _require(member.invitable and terms.participation <= level <= member.ceiling, "breaks a contract")
             member.terms = replace(terms, participation=level, reward=terms.reward * level / terms.participation)
 
     @_count.register
@@ -220,7 +221,7 @@ class Books:
         _require(period.signed and not period.stop_reason and not period.stop_asked, "lies outside a period")
         _require(entry.round == self.rounds_completed + 1 <= period.last_round, "is not for the next round")
         _require(entry.attempt > (self.open_round.attempt if self.open_round else 0), "repeats an attempt")
-        _require(all(member.invitable for member in self._distinct(entry.indexes)), "invites a client who is out")
+        _require(self.members.are_invitable(self._distinct(entry.indexes)).all(), "invites a client who is out")
         self.open_round, period.last_invited = entry, self.time
 
     @_count.register
@@ -232,51 +233,60 @@ class Books:
         _require(sorted(answered) == sorted(invited.indexes), "does not give each invitee one outcome")
         _require(len(entry.pay) == len(entry.delivered), "does not give each update its pay")
         holds = {index: hold for hold, indexes in entry.held.items() for index in indexes}
-        _require(holds.keys() <= set(entry.delivered), "holds pay for no work")
-        for index, pay in zip(entry.delivered, entry.pay, strict=True):
-            member = self.members[index]
-            if pay != member.next_instalment():
-                raise BrokenRuleError(f"pays {member.client!r} {pay}, but its terms give {member.next_instalment()}")
-            member.deliver(pay, holds.get(index))
+        _require(_among(holds, entry.delivered), "holds pay for no work")
+        at = np.array(entry.delivered, int)
+        if entry.pay != (owed := self.members.next_instalments(at)).tolist():
+            index, pay, due = next(one for one in zip(at, entry.pay, owed, strict=True) if one[1] != one[2])
+            raise BrokenRuleError(f"pays {self.members.client[index]!r} {pay}, but its terms give {due}")
+        self.members.deliver(at, owed, holds, period.number)
         if entry.verdicts:
-            self._verdicts(entry, entry.verdicts)
+            self._verdicts(entry, entry.verdicts, at)
         for group in entry.unpaid:
-            for index in group.indexes:
-                self.members[index].fail_to_deliver(rejected=group.outcome == "rejected")
+            self.members.fail_to_deliver(np.array(group.indexes, int), rejected=group.outcome == "rejected")
         period.committed += sum(entry.pay)
         _require(not period.opened.capped or period.committed <= period.budget, "takes pay over the budget")
         period.rounds.append(entry)
         self.rounds_completed, self.open_round = entry.round, None
 
-    def _verdicts(self, entry: entries.RoundEnded, verdicts: entries.Verdicts) -> None:
+    def _verdicts(self, entry: entries.RoundEnded, verdicts: entries.Verdicts, delivered: Array) -> None:
         faults = {index: reason for reason, indexes in verdicts.failed.items() for index in indexes}
-        abstained = set(verdicts.abstained)
-        _require(abstained.union(faults) <= set(entry.delivered), "judges an update that did not come")
+        judged = {*verdicts.abstained, *faults}
+        _require(_among(judged, entry.delivered), "judges an update that did not come")
         _require(all(len(column) == len(entry.delivered) for column in verdicts.scores.values()), "lacks a score")
-        for index in entry.delivered:
-            outcome: Outcome = "failed" if index in faults else "abstained" if index in abstained else "passed"
-            self.members[index].note_verdict(entry.round, outcome, faults.get(index))
+        note = self.members.note_verdicts
+        if judged:
+            for reason in verdicts.failed:
+                note(
+                    np.array([index for index in faults if faults[index] == reason], int), entry.round, "failed", reason
+                )
+            note(np.array(list(judged - faults.keys()), int), entry.round, "abstained")
+            delivered = np.array([index for index in entry.delivered if index not in judged], int)
+        note(delivered, entry.round, "passed")
 
     @_count.register
     def _released(self, entry: entries.Released) -> None:
-        for member, amount in self._transfers(entry.indexes, entry.amounts):
-            keys = [key for key in member.holds if key[1] == entry.source and entry.period in (None, key[0])]
-            held = sum(member.holds[key] for key in keys)
+        self._transfers(entry.indexes, entry.amounts)
+        for index, amount in zip(entry.indexes, entry.amounts, strict=True):
+            member = self.members[index]
+            holds = member.holds
+            keys = [key for key in holds if key[1] == entry.source and entry.period in (None, key[0])]
+            held = sum(holds[key] for key in keys)
             _require(amount <= held, f"releases more than is held for {member.client!r}")
             _require(not member.suspended, f"releases the pay of {member.client!r} without a ruling")
             _require(amount == held, f"releases only a part of what is held for {member.client!r}")
+            member.end_holds(keys)
             for key in keys:
-                member.credit(member.holds.pop(key), key[0], None if entry.target == "earned" else entry.target)
+                member.credit(holds[key], key[0], None if entry.target == "earned" else entry.target)
 
     @_count.register
     def _suspended(self, entry: entries.Suspended) -> None:
-        (member,) = self._distinct([entry.index])
-        member.suspend(entry.reason)
+        self._distinct([entry.index])
+        self.members[entry.index].suspend(entry.reason)
 
     @_count.register
     def _spot_checked(self, entry: entries.SpotChecked) -> None:
-        for index, member in zip(entry.indexes, self._distinct(entry.indexes), strict=True):
-            member.check = index not in entry.mismatches
+        for index in self._distinct(entry.indexes).tolist():
+            self.members[index].check = index not in entry.mismatches
             self.sampled.pop((index, self.period.number), None)
 
     @_count.register
@@ -287,8 +297,8 @@ class Books:
 
     @_count.register
     def _ruling(self, entry: entries.Ruling) -> None:
-        (member,) = self._distinct([entry.index])
-        held = member.held_in(entry.period)
+        self._distinct([entry.index])
+        held = (member := self.members[entry.index]).held_in(entry.period)
         _require(entry.amount == held, f"decides on {entry.amount}, but {held} is held")
         member.rule(entry)
         self.rulings.append(entry)
@@ -297,9 +307,10 @@ class Books:
     @_count.register
     def _payout(self, entry: entries.Payout) -> None:
         _require(entry.payout == len(self.payouts) + 1 and not self.awaited_file, "is not the next payout")
-        for member, amount in self._transfers(entry.indexes, entry.amounts):
-            _require(amount <= member.due, f"pays {member.client!r} more than is due")
-            member.paid += amount
+        at = self._transfers(entry.indexes, entry.amounts)
+        paid = self.members.paid[at] + objects(entry.amounts)
+        self._require_each(at, paid <= self.members.earned[at], "pays {!r} more than is due")
+        self.members.paid[at] = paid
         self.payouts.append(DatedPayout(entry, self.time))
         self.awaited_file = entry.file
 
@@ -319,11 +330,16 @@ class Books:
         _require(judged <= self.indexes.keys(), "has figures of an unknown client")
         period.closed, self.open_round = entry, None
 
-    def _distinct(self, indexes: Sequence[int]) -> list[Member]:
+    def _distinct(self, indexes: Sequence[int]) -> Array:
         _require(len(set(indexes)) == len(indexes), "names a client twice")
         _require(not indexes or 0 <= min(indexes) <= max(indexes) < len(self.members), "names an unknown client")
-        return [self.members[index] for index in indexes]
+        return np.array(indexes, int)
 
-    def _transfers(self, indexes: Sequence[int], amounts: Sequence[int]) -> Iterator[tuple[Member, int]]:
+    def _transfers(self, indexes: Sequence[int], amounts: Sequence[int]) -> Array:
         _require(len(indexes) == len(amounts) and min(amounts, default=1) > 0, "lacks a positive amount for a client")
-        return zip(self._distinct(indexes), amounts, strict=True)
+        return self._distinct(indexes)
+
+    def _require_each(self, at: Array, holds: Array, complaint: str) -> None:
+        """The complaint names the first client for which the rule does not hold."""
+        if not holds.all():
+            raise BrokenRuleError(complaint.format(self.members.client[at[holds.argmin()]]))

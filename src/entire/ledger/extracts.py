@@ -12,7 +12,6 @@ from entire.ledger.bookkeeper import reading
 from entire.ledger.books import Books
 from entire.ledger.dates import Span, When
 from entire.ledger.entries import Posted
-from entire.ledger.members import Member
 from entire.ledger.rulings import find_client
 from entire.ledger.statement import Account, Statement, statement_of
 
@@ -52,7 +51,8 @@ def extract(folder: Path, client: str | None, span: Span) -> Extract:
     books, snapshots = Books(), list[Statement | None]()
 
     def snapshot() -> Statement | None:
-        only = None if client is None else [member for member in books.members if is_called(member, client)]
+        members = books.members
+        only = None if client is None else members.where((members.client == client) | (members.name == client))
         return statement_of(books, only) if books.length else None
 
     def watched(history: Iterable[Posted]) -> Iterator[Posted]:
@@ -74,10 +74,6 @@ def extract(folder: Path, client: str | None, span: Span) -> Extract:
     earlier = {account.client: account for account in before.clients}
     accounts = tuple(_less(one, earlier[one.client]) if one.client in earlier else one for one in after.clients)
     return Extract(replace(_less(after, before), clients=accounts), books, span)
-
-
-def is_called(member: Member, name: str) -> bool:
-    return name in (member.client, member.name)
 
 
 def _empty(books: Books) -> Statement:

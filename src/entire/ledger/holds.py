@@ -23,7 +23,7 @@ class Holds:
         """Whose pay for a round is held, asked before the round is posted."""
         held: dict[entries.Hold, list[int]] = defaultdict(list)
         for index in delivered:
-            if index in verdicts and self._members[index].doubt.after(verdicts[index].outcome).holds_pay:
+            if index in verdicts and self._members.doubt[index].after(verdicts[index].outcome).holds_pay:
                 held["doubted"].append(index)
             elif self._awaits_check[self._period]:
                 held["unchecked"].append(index)
@@ -32,9 +32,9 @@ class Holds:
     def after_round(self, judged: Sequence[int]) -> list[int]:
         """Release and suspend as the round's verdicts require. Returns who was suspended."""
         members = self._members
-        cleared = (index for index in judged if not members[index].doubt.holds_pay)
+        cleared = (index for index in judged if not members.doubt[index].holds_pay)
         self._clear(cleared, "later updates passed")
-        suspended = [index for index in judged if members[index].doubt.suspends]
+        suspended = [index for index in judged if members.doubt[index].suspends]
         for index in suspended:
             self._keeper.post(entries.Suspended(index=index, reason=members[index].failures))
         return suspended
@@ -47,8 +47,7 @@ class Holds:
             for index, rounds in checked.mismatches.items():
                 reason = f"a spot check did not match its update of round {rounds[0]}"
                 self._keeper.post(entries.Suspended(index=index, reason=reason))
-        doubted = (index for index, member in enumerate(members) if member.holds)
-        cleared = (index for index in doubted if members[index].doubt.releases_at_close)
+        cleared = (member.index for member in members.where(members.held) if member.doubt.releases_at_close)
         self._clear(cleared, "the period closed")
         if checked:
             self._release(checked.indexes, self._period, "unchecked", "a spot check matched")
@@ -63,7 +62,7 @@ class Holds:
 
     def _clear(self, indexes: Iterable[int], reason: str) -> None:
         """Doubt is the client's, whatever the period. What its pay then waits for is each period's own rule."""
-        holding = [index for index in indexes if self._members[index].holds]
+        holding = [index for index in indexes if self._members.held[index]]
         for period in self._awaits_check:
             self._release(holding, period, "doubted", reason)
 

@@ -9,8 +9,10 @@ from contextlib import closing, contextmanager, suppress
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
+from pydantic_core import from_json
 
 from entire.core.arrays import Array
 from entire.core.errors import StorageError
@@ -121,7 +123,7 @@ class Ledger:
 
     def _parsed(self, number: int, time: str, kind: str, body: str, link: str) -> Posted:
         try:
-            return Posted(number, datetime.fromisoformat(time), KINDS[kind].model_validate(json.loads(body)), link)
+            return Posted(number, datetime.fromisoformat(time), KINDS[kind].model_validate(_loaded(body)), link)
         except (KeyError, ValueError, TypeError, ZeroDivisionError) as error:
             faults = error.errors() if isinstance(error, ValidationError) else []
             if kind not in KINDS or (faults and all(fault["type"] == "extra_forbidden" for fault in faults)):
@@ -129,6 +131,13 @@ class Ledger:
                     f"Entry {number} of {self._folder / LEDGER} was written by a newer release. Upgrade entire."
                 ) from None
             raise DamageError(f"entry {number} is not a well-formed {kind!r}") from error
+
+
+def _loaded(body: str) -> Any:
+    try:
+        return from_json(body, cache_strings="keys")
+    except ValueError:  # The quick reader refuses lone surrogates, as a path that is not UTF-8 has.
+        return json.loads(body)
 
 
 def now() -> datetime:

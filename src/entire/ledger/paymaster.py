@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+import numpy as np
+
 from entire.config.schema import ScreeningSection
 from entire.ledger import entries
 from entire.ledger.bookkeeper import Bookkeeper
@@ -47,7 +49,9 @@ class Paymaster:
     def __init__(self, keeper: Bookkeeper, screening: ScreeningSection, *, charges_invitations: bool) -> None:
         self._holds = Holds(keeper, screening)
         self._keeper, self._charges_invitations = keeper, charges_invitations
-        self._invitations = sum(member.terms.earned(member.period_invited) for member in keeper.books.members)
+        members = keeper.books.members
+        at = np.flatnonzero(members.period_invited)
+        self._invitations: int = members.pay_between(at, np.zeros_like(at), members.period_invited[at]).sum()
 
     def open_round(self, drawn: Sequence[int]) -> RoundRecord | entries.StopReason:
         """Record the invitations, which voids any earlier attempt; or say why there can be no round."""
@@ -63,7 +67,8 @@ class Paymaster:
         return RoundRecord(invited)
 
     def invitable(self, drawn: Sequence[int]) -> list[int]:
-        return [index for index in drawn if self._keeper.books.members[index].invitable]
+        at = np.array(drawn, int)
+        return list(at[self._keeper.books.members.are_invitable(at)].tolist())
 
     def end_round(self, record: RoundRecord) -> list[int]:
         """Call it inside the keeper's transaction, which also commits the training state. Returns who is suspended."""
@@ -77,7 +82,7 @@ class Paymaster:
                 round=record.invited.round,
                 attempt=record.invited.attempt,
                 delivered=delivered,
-                pay=[books.members[index].next_instalment() for index in delivered],
+                pay=books.members.next_instalments(np.array(delivered, int)).tolist(),
                 held=self._holds.of_round(delivered, record.verdicts),
                 verdicts=_as_recorded(delivered, record.verdicts) if record.verdicts else None,
                 unpaid=[entries.Unpaid(**vars(failure), indexes=indexes) for failure, indexes in unpaid.items()],
@@ -91,10 +96,11 @@ class Paymaster:
 
     def _charge(self, books: Books, indexes: Sequence[int]) -> int:
         """The period's total against the cap, if all of these deliver."""
-        members = [books.members[index] for index in indexes]
+        members, at = books.members, np.array(indexes, int)
         if self._charges_invitations:
-            return self._invitations + sum(member.terms.instalment(member.period_invited) for member in members)
-        return books.period.committed + sum(member.next_instalment() for member in members)
+            invited = members.period_invited[at]
+            return self._invitations + int(members.pay_between(at, invited, invited + 1).sum())
+        return books.period.committed + int(members.next_instalments(at).sum())
 
 
 def _as_recorded(delivered: Sequence[int], verdicts: Mapping[int, Verdict]) -> entries.Verdicts:

@@ -1,14 +1,17 @@
 """Payouts: all that is due is recorded as paid in one entry, and then written as a list for finance."""
 
+import functools
 import hashlib
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
 
+import numpy as np
+
 from entire.contracts.money import amount
+from entire.core.arrays import objects
 from entire.core.errors import InputError
 from entire.ledger import entries, migrations
 from entire.ledger.bookkeeper import Bookkeeper
@@ -56,11 +59,11 @@ def planned_payout(books: Books) -> entries.Payout | None:
     """All whole coins that are due, unless none is."""
     decimals = payable_decimals(books.opened.currency, books.opened.decimals)
     coin = 10 ** (books.opened.decimals - decimals)
-    due = {index: member.due // coin * coin for index, member in enumerate(books.members) if member.due >= coin}
+    due = (books.members.earned - books.members.paid) // coin * coin
+    if not (indexes := np.flatnonzero(due).tolist()):
+        return None
     number = len(books.payouts) + 1
-    return (
-        entries.Payout(payout=number, indexes=list(due), amounts=list(due.values()), decimals=decimals) if due else None
-    )
+    return entries.Payout(payout=number, indexes=indexes, amounts=due[indexes].tolist(), decimals=decimals)
 
 
 def record_payout(
@@ -79,32 +82,33 @@ def record_payout(
 
 def _payout(books: Books, number: int, *, is_new: bool = False) -> Payout:
     dated, run = books.payouts[number - 1], _run_id(books)
-    entry, counts, totals = dated.entry, Counter[int](), Counter[int]()
+    entry, counts, totals = dated.entry, np.zeros(len(books.members), int), np.zeros(len(books.members), object)
     for so_far in books.payouts[:number]:
-        counts.update(so_far.entry.indexes)
-        totals.update(dict(zip(so_far.entry.indexes, so_far.entry.amounts, strict=True)))
+        at = np.array(so_far.entry.indexes, int)  # In the end, this payout's.
+        counts[at] += 1
+        totals[at] += objects(so_far.entry.amounts)
     decimals = books.opened.decimals if entry.decimals is None else entry.decimals
 
+    @functools.cache
     def coins(units: int) -> Decimal:
         return amount(units // 10 ** (books.opened.decimals - decimals), decimals)
 
-    def payment(index: int, units: int) -> Payment:
-        # The id leaves out all in which two copies of a run can differ: the amount, the date and the payout's number.
-        member = books.members[index]
-        name, own_id = member.name, _id("payment", run, counts[index], member.client)
-        return Payment(member.client, name, coins(units), own_id, coins(totals[index]))
-
-    payments = tuple(map(payment, entry.indexes, entry.amounts))
+    clients, names = books.members.client[at].tolist(), books.members.name[at].tolist()
+    # An id leaves out all in which two copies of a run can differ: the amount, the date and the payout's number.
+    ids = [
+        _id(f"payment\n{run}\n{count}\n{client}") for count, client in zip(counts[at].tolist(), clients, strict=True)
+    ]
+    payments = tuple(map(Payment, clients, names, map(coins, entry.amounts), ids, map(coins, totals[at].tolist())))
     return Payout(number, dated.time, coins(sum(entry.amounts)), books.opened.currency, payments, run, is_new)
 
 
 def _run_id(books: Books) -> str:
-    return _id("run", *parts) if (parts := migrations.identity(books)) else programme_id(books)
+    return _id("\n".join(map(str, ["run", *parts]))) if (parts := migrations.identity(books)) else programme_id(books)
 
 
-def _id(*parts: object) -> str:
+def _id(text: str) -> str:
     """It fits the 35 characters of a bank transfer's reference."""
-    return hashlib.sha256("\n".join(map(str, parts)).encode(errors="backslashreplace")).hexdigest()[:32]
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:32]
 
 
 def payable_decimals(currency: str | None, counted: int) -> int:

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 
+import numpy as np
+
 from entire.contracts.money import amount
 from entire.ledger.books import Books
 from entire.ledger.entries import Baseline, ClientScores, ColumnUse, RoundEnded, StopReason
@@ -75,20 +77,19 @@ class Progress:
 def result_of(books: Books) -> Result:
     period, statement = books.period, statement_of(books)
     assert period.signed and period.closed
-    accounts, metrics, declined = statement.clients, period.closed.metrics, period.signed.declined
+    members, metrics, declined = books.members, period.closed.metrics, period.signed.declined
     rounds = [ended for each in books.periods for ended in each.rounds]
     declined_examples = sum(examples or 0 for examples in declined.values())
-    signed = [account for account, member in zip(accounts, books.members, strict=True) if not member.left]
-    silent = [account for account in signed if account.invited and not account.delivered]
-    all_examples = declined_examples + sum(account.examples for account in signed)
+    silent = ~members.left & (members.invited > 0) & (members.delivered == 0)
+    all_examples = declined_examples + members.examples[~members.left].sum()
     return Result(
         accuracy=metrics.get("accuracy"),
         metrics=metrics,
         rounds_completed=statement.rounds_completed,
         stop_reason=period.closed.stop_reason,
-        updates=sum(account.delivered for account in accounts),
-        missed=sum(account.invited - account.delivered - account.rejected for account in accounts),
-        rejected=sum(account.rejected for account in accounts),
+        updates=int(members.delivered.sum()),
+        missed=int(np.sum(members.invited - members.delivered - members.rejected)),
+        rejected=int(members.rejected.sum()),
         refused=sum(len(ended.refusals) for ended in rounds),
         spent=statement.spent,
         budget=statement.budget,
@@ -96,15 +97,15 @@ def result_of(books: Books) -> Result:
         unspent_by_dropouts=statement.unspent_by_dropouts,
         scale=period.signed.scale,
         declined=tuple(declined),
-        never_delivered=tuple(account.client for account in silent),
-        missing_data_share=(declined_examples + sum(account.examples for account in silent)) / (all_examples or 1),
+        never_delivered=tuple(members.client[silent]),
+        missing_data_share=(declined_examples + members.examples[silent].sum()) / (all_examples or 1),
         train_seconds=float(sum(ended.seconds for ended in rounds)),
         warnings=(*period.warnings, *quality_regression(period.opened.start_metrics, metrics)),
         start_metrics=period.opened.start_metrics,
         statement=statement,
-        failed=sum(account.failed for account in accounts),
+        failed=int(members.failed.sum()),
         held=statement.held,
-        suspended=tuple(account.client for account in accounts if account.status == "suspended"),
+        suspended=tuple(members.client[members.suspended.astype(bool)]),
         unchecked=tuple(period.opened.unchecked),
         confusion_matrix=period.closed.diagnostics.confusion if period.closed.diagnostics else None,
         by_client=tuple(period.closed.by_client),

@@ -23,7 +23,7 @@ def find_client(books: Books, client: str) -> int:
     """By its id or, on Flower, by the name under which it was registered."""
     if client in books.indexes:
         return books.indexes[client]
-    names = [member.name for member in books.members]
+    names = books.members.name.tolist()
     named = [index for index, name in enumerate(names) if name == client]
     if len(named) > 1:
         ids = ", ".join(books.members[index].client for index in named)

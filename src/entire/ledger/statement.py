@@ -1,18 +1,24 @@
 """Who is owed what."""
 
 import functools
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields
 from decimal import Decimal
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
 
 from entire.contracts.money import amount
+from entire.core.arrays import Array, map_shared
 from entire.ledger.books import Books
-from entire.ledger.members import Member, Status
+from entire.ledger.members import Member, Status, status_of
 
 _NOTHING = Decimal(0)
+_COUNTS = ("invited", "delivered", "rejected", "failed")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)  # A frozen one takes five times as long to make.
 class Account:
     """One client's line: its confirmed terms, its work, and its pay. `price` is for one accepted update.
 
@@ -64,44 +70,40 @@ class Statement:
 
 
 def statement_of(books: Books, only: Sequence[Member] | None = None) -> Statement:
-    decimals, members = books.opened.decimals, books.members if only is None else only
+    decimals, members = books.opened.decimals, books.members
+    at = slice(None) if only is None else [member.index for member in only]
     money = functools.cache(functools.partial(amount, decimals=decimals))  # Most amounts recur.
-    accounts = tuple(
-        Account(
-            client=member.client,
-            participation=member.terms.participation,
-            reward=member.terms.reward,
-            price=member.terms.shown_price(decimals),
-            examples=member.examples,
-            invited=member.invited,
-            delivered=member.delivered,
-            rejected=member.rejected,
-            earned=money(member.earned),
-            epsilon=member.terms.epsilon,
-            name=member.name,
-            public_key=member.payee.public_key if member.payee else None,
-            held=money(member.held),
-            forfeited=money(member.forfeited),
-            paid=money(member.paid),
-            due=money(member.due),
-            status=member.status,
-            failed=member.failed,
-            held_for=member.held_for,
-        )
-        for member in members
-    )
+
+    def own(column: Array) -> list[Any]:
+        return list(column[at].tolist())
+
+    terms, held_for = own(members.terms), np.full(len(members), None)
+    for member in members.where(members.held) if only is None else only:
+        held_for[member.index] = member.held_for
+    sums = {name: own(getattr(members, name)) for name in ("earned", "held", "forfeited", "paid")}
+    sums["due"] = own(members.earned - members.paid)
+    columns: dict[str, Iterable[Any]] = {
+        **{name: own(getattr(members, name)) for name in ("client", "name", "examples", *_COUNTS)},
+        **{name: map(attrgetter(name), terms) for name in ("participation", "reward", "epsilon")},
+        **{name: map(money, units) for name, units in sums.items()},
+        "price": map_shared(lambda one: one.shown_price(decimals), terms),
+        "public_key": [payee and payee.public_key for payee in own(members.payee)],
+        "status": map(status_of, own(members.suspended), own(members.left)),
+        "held_for": own(held_for),
+    }
+    total = {name: money(sum(units)) for name, units in sums.items()}
     return Statement(
-        clients=accounts,
-        spent=money(sum(member.earned for member in members)),
+        clients=tuple(map(Account, *(columns[field.name] for field in fields(Account)))),
+        spent=total["earned"],
         budget=money(books.budget),
-        unspent_by_dropouts=money(sum(member.forgone for member in members)),
+        unspent_by_dropouts=money(sum(own(members.all_forgone()))),
         currency=books.opened.currency,
         rounds_completed=books.rounds_completed,
         finished=bool(books.periods and books.period.closed),
-        held=money(sum(member.held for member in members)),
-        forfeited=money(sum(member.forfeited for member in members)),
-        paid=money(sum(member.paid for member in members)),
-        due=money(sum(member.due for member in members)),
+        held=total["held"],
+        forfeited=total["forfeited"],
+        paid=total["paid"],
+        due=total["due"],
         left=money(books.left),
         periods=len(books.periods),
     )

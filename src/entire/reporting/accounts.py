@@ -4,9 +4,11 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import fields
 from decimal import Decimal
+from operator import attrgetter
 from typing import Any
 
-from entire.core.text import Sheet, counted, csv_bytes, listed, money, number, percent, spread
+from entire.core.arrays import map_shared
+from entire.core.text import Sheet, counted, csv_of_columns, listed, money, number, percent, spread
 from entire.ledger.result import Result
 from entire.ledger.statement import Account, Statement
 from entire.reporting.baselines import baseline_lines
@@ -30,6 +32,10 @@ def _fields(record: Any) -> dict[str, Any]:
     return {field.name: getattr(record, field.name) for field in fields(record)}
 
 
+def _column(accounts: Sequence[Account], name: str) -> list[Any]:
+    return list(map(attrgetter(name), accounts))
+
+
 def result_document(result: Result) -> dict[str, Any]:
     document = {name: value for name, value in _fields(result).items() if name != "statement"}
     lists = {name: [one.model_dump() for one in document[name]] for name in ("by_client", "baselines", "columns")}
@@ -38,7 +44,10 @@ def result_document(result: Result) -> dict[str, Any]:
 
 def statement_document(statement: Statement) -> dict[str, Any]:
     """A float keeps about 15 digits, so each amount also comes as exact text."""
-    clients = [_fields(account) | _exact(account, _AMOUNTS) for account in statement.clients]
+    columns = {field.name: _column(statement.clients, field.name) for field in fields(Account)}
+    columns |= {f"{name}_exact": map_shared("{:f}".format, columns[name]) for name in _AMOUNTS}
+    columns |= {name: map_shared(float, columns[name]) for name in _AMOUNTS}
+    clients = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
     return (
         _fields(statement)
         | {"clients": clients}
@@ -46,14 +55,16 @@ def statement_document(statement: Statement) -> dict[str, Any]:
     )
 
 
-def _exact(record: Account | Statement | Result, amounts: Sequence[str]) -> dict[str, str]:
+def _exact(record: Statement | Result, amounts: Sequence[str]) -> dict[str, str]:
     return {f"{name}_exact": f"{getattr(record, name):f}" for name in amounts}
 
 
 def statement_csv(statement: Statement) -> bytes:
-    columns = [field.name for field in fields(Account)]
-    columns.insert(columns.index("held"), "currency")  # Released columns keep their places.
-    return csv_bytes((_fields(account) | {"currency": statement.currency} for account in statement.clients), columns)
+    names = [field.name for field in fields(Account)]
+    columns = [(name, _column(statement.clients, name)) for name in names]
+    currency = [statement.currency] * len(statement.clients)
+    columns.insert(names.index("held"), ("currency", currency))  # Released columns keep their places.
+    return csv_of_columns(dict(columns))
 
 
 def payee(account: Account) -> str:
@@ -146,16 +157,18 @@ def statement_sheet(statement: Statement, most: int | None = None, part: str = "
     """`part` says which client or span of time it is for, if not for all."""
     accounts, currency = statement.clients[:most], statement.currency
     pays_out = any(account.paid or account.due != account.earned for account in statement.clients)
-    cells: dict[str, Callable[[Account], str]] = {
-        "client": payee,
-        **({"status": lambda one: one.status} if statement.periods > 1 else {}),
-        "level": lambda one: number(one.participation),
-        "price": lambda one: number(one.price),
-        "invited": lambda one: f"{one.invited:,}",
-        "delivered": lambda one: f"{one.delivered:,}",
-        "earned": lambda one: money(one.earned),
-        **({"paid": lambda one: money(one.paid), "due": lambda one: money(one.due)} if pays_out else {}),
-        **({"ε": lambda one: number(one.epsilon)} if accounts and accounts[0].epsilon is not None else {}),
+
+    def shown(name: str, form: Callable[[Any], str]) -> list[str]:
+        return map_shared(form, _column(accounts, name))
+
+    cells = {
+        "client": list(map(payee, accounts)),
+        **({"status": _column(accounts, "status")} if statement.periods > 1 else {}),
+        "level": shown("participation", number),
+        "price": shown("price", number),
+        **{name: shown(name, "{:,}".format) for name in ("invited", "delivered")},
+        **{name: shown(name, money) for name in (("earned", "paid", "due") if pays_out else ("earned",))},
+        **({"ε": shown("epsilon", number)} if accounts and accounts[0].epsilon is not None else {}),
     }
     rounds = counted(statement.rounds_completed, "round")
     if part:
@@ -173,7 +186,7 @@ def statement_sheet(statement: Statement, most: int | None = None, part: str = "
         note += " The run is not finished, so these amounts may still rise."
     if len(accounts) < len(statement.clients):
         note += f" Showing the first {len(accounts)} of {len(statement.clients):,} clients; statement.csv has all."
-    rows = [[cell(account) for cell in cells.values()] for account in accounts]
+    rows = list(zip(*cells.values(), strict=True))
     return Sheet(f"Statement {part}".rstrip(), list(cells), rows, note, text_columns=1 + ("status" in cells))
 
 

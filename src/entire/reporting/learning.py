@@ -40,7 +40,7 @@ def learning_charts(books: Books) -> list[Chart]:
     rows = [row for row in history if score in row.metrics]
     rows = [rows[index] for index in spread(len(rows), 1000)]
     label, factor = ("test accuracy (%)", 100) if score == "accuracy" else (f"test {score}", 1)
-    pay = "pay, held included" if any(one.held or one.forfeited for one in books.members) else "spent"
+    pay = "pay, held included" if books.members.held.any() or books.members.forfeited.any() else "spent"
     axes = {"round": ("rounds", "round"), "spent": ("money", f"{pay} ({currency})" if currency else pay)}
     return [
         Chart(

@@ -1,10 +1,11 @@
 """A payout, for finance and for the terminal."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from entire.core.text import counted, csv_bytes, money
+from entire.core.text import counted, csv_of_columns, money
 from entire.ledger.payouts import Payout
 
 _WITHOUT_IDS = ("payout", "date", "payee", "name", "amount", "currency")
@@ -13,13 +14,10 @@ _COLUMNS = (*_WITHOUT_IDS, "run_id", "payment_id", "paid_to_date")
 
 def payout_csv(payout: Payout, columns: Sequence[str] = _COLUMNS) -> bytes:
     shared = {"payout": payout.number, "date": f"{payout.time:%Y-%m-%d}", "currency": payout.currency}
-    rows = (
-        shared
-        | {"payee": one.payee, "name": one.name, "amount": one.amount}
-        | {"run_id": payout.run_id, "payment_id": one.id, "paid_to_date": one.paid_to_date}
-        for one in payout.payments
-    )
-    return csv_bytes(rows, columns)
+    own = {"payee": "payee", "name": "name", "amount": "amount", "payment_id": "id", "paid_to_date": "paid_to_date"}
+    table = {name: [value] * len(payout.payments) for name, value in (shared | {"run_id": payout.run_id}).items()}
+    table |= {name: list(map(attrgetter(field), payout.payments)) for name, field in own.items()}
+    return csv_of_columns({name: table[name] for name in columns})
 
 
 def is_list_of(payout: Payout, content: bytes) -> bool:

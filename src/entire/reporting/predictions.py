@@ -5,7 +5,7 @@ from collections import UserString
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from entire.core.text import csv_bytes
+from entire.core.text import csv_of_columns
 
 _SIGNED_NUMBER = re.compile(r"[+-][0-9.,]*(?:[0-9][eE][+-]?[0-9]+)?")
 
@@ -18,10 +18,9 @@ def predictions_csv(given: Mapping[str, Iterable[str]], predicted: Mapping[str, 
             name += "_given"
         columns[name] = cells
     columns |= predicted
-    rows = (dict(zip(columns, map(_cell, row), strict=True)) for row in zip(*columns.values(), strict=True))
-    return csv_bytes(rows, list(columns))
+    return csv_of_columns({name: list(map(_cell, cells)) for name, cells in columns.items()})
 
 
 def _cell(value: Any) -> Any:
-    """-9 is no formula, and must stay a number. `csv_bytes` guards only what is a `str`."""
+    """-9 is no formula, and must stay a number. `csv_of_columns` guards only what is a `str`."""
     return UserString(value) if isinstance(value, str) and _SIGNED_NUMBER.fullmatch(value) else value

@@ -1,7 +1,10 @@
 """The report's part on a programme: its periods, who joined and left, each period's menu, and the payouts."""
 
+import numpy as np
+
 from entire.contracts.agreed import Agreements
 from entire.contracts.money import amount
+from entire.core.arrays import Array
 from entire.core.text import Sheet, counted, listed, money, number, percent, spread
 from entire.ledger.books import Books, Period
 from entire.ledger.result import Progress
@@ -47,14 +50,16 @@ def _periods_sheet(books: Books, score: str) -> Sheet:
 
 
 def _members_sheet(books: Books) -> Sheet:
-    def names(clients: set[str]) -> str:
-        members = (books.members[books.indexes[client]] for client in clients)
-        return listed(sorted(one.name or one.client for one in members), 20) or "–"
+    shown = books.members.shown_names()
 
-    rows, before = [], set[str]()
+    def names(mask: Array) -> str:
+        return listed(sorted(shown[mask]), 20) or "–"
+
+    rows, before = [], np.zeros(len(books.members), bool)
     for period in books.periods:
-        now = set(period.signed.clients if period.signed else ())
-        rows.append([str(period.number), names(now - before), names(before - now), f"{len(now):,}"])
+        now = np.zeros_like(before)
+        now[period.signers] = True
+        rows.append([str(period.number), names(now & ~before), names(before & ~now), f"{len(period.signers):,}"])
         before = now
     return Sheet("Who joined and left", ["period", "joined", "left", "clients"], rows, text_columns=3)
 

@@ -10,8 +10,8 @@ from entire.core.files import write_whole
 from entire.core.text import counted, csv_bytes, money, percent, spread
 from entire.ledger.books import Books
 from entire.ledger.folder import CLIENTS, METRICS, STATEMENT
+from entire.ledger.members import Members
 from entire.ledger.result import history_of, result_of
-from entire.ledger.statement import Statement
 from entire.reporting.accounts import contracts_sheet, start_lines, statement_csv, statement_sheet, summary_lines
 from entire.reporting.charts import Chart, Series
 from entire.reporting.learning import learning_charts, main_score, score_card
@@ -72,7 +72,7 @@ def write_run_files(folder: Path, books: Books, *, redraw: bool = True) -> None:
             charts=[] if agreements.cover_everyone else report_charts(by_size or menu),
             sheets=offer_sheets(by_size or menu, agreements, settings["training"]["rounds"], epsilons),
         ),
-        Part("Training", charts=[*learning_charts(books), _delivery_chart(statement)]),
+        Part("Training", charts=[*learning_charts(books), _delivery_chart(books.members)]),
         *quality_parts(books, result),
         Part("Pay", sheets=[contracts_sheet(statement), statement_sheet(statement, most=200)]),
         screening_part(books, statement),
@@ -84,9 +84,10 @@ def write_run_files(folder: Path, books: Books, *, redraw: bool = True) -> None:
     write_page(folder, "Federated run", cards, parts, redraw=redraw)
 
 
-def _delivery_chart(statement: Statement) -> Chart:
-    points = np.unique([(account.invited, account.delivered) for account in statement.clients], axis=0)
-    invited, delivered = points[spread(len(points), 2000)].T
+def _delivery_chart(members: Members) -> Chart:
+    base = members.delivered.max() + 1
+    points = np.unique(members.invited * base + members.delivered)
+    invited, delivered = np.divmod(points[spread(len(points), 2000)], base)
     ends = [0, invited.max()]
     series = [Series("clients", invited, delivered, "points"), Series("all delivered", ends, ends, "guide")]
     return Chart("deliveries", "Invited against delivered", "rounds invited", "updates delivered", series)

@@ -29,7 +29,7 @@ class _Judged:
 
 def screening_part(books: Books, statement: Statement) -> Part:
     members = books.members
-    doubted = [index for index, member in enumerate(members) if member.doubted_ever]
+    doubted = np.flatnonzero((members.failed > 0) | np.equal(members.check, False)).tolist()
     charted = sorted(doubted, key=lambda index: (members[index].check is not False, -members[index].failed))
     charted = sorted(charted[:_MOST_CHARTS])
     charts = scores_charts(books, charted)
@@ -49,9 +49,9 @@ def scores_charts(books: Books, indexes: list[int]) -> list[Chart]:
 
 def _tally(books: Books) -> list[str]:
     rounds = [(ended, ended.verdicts) for period in books.periods for ended in period.rounds if ended.verdicts]
-    updates, failed = sum(len(ended.delivered) for ended, _ in rounds), sum(one.failed for one in books.members)
+    updates, failed = sum(len(ended.delivered) for ended, _ in rounds), int(books.members.failed.sum())
     abstained = sum(len(verdicts.abstained) for _, verdicts in rounds)
-    checks = [member.check for member in books.members if member.check is not None]
+    checks = [check for check in books.members.check.tolist() if check is not None]
     lines = []
     if updates:
         lines.append(

@@ -25,7 +25,7 @@ def applying(books: Books) -> dict[str, Any]:
         Applies.BUILT_IN_DATA: books.is_configured and not has_file,
         Applies.OWN_FILES: has_file or is_table,
         Applies.TABLE: is_table,
-        Applies.DEALT: books.is_configured and is_dealt([member.client for member in books.members]),
+        Applies.DEALT: books.is_configured and is_dealt(books.members.client.tolist()),
     }
     facts = Applies(sum(fact.value for fact in holds if holds[fact]))
 

@@ -1,9 +1,9 @@
 """How a run and each of its partners stand, also before anyone has signed."""
 
-from dataclasses import dataclass
+import functools
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from entire.contracts.money import amount
 from entire.core.text import Sheet, money, number
@@ -16,8 +16,7 @@ from entire.ledger.roster import Partner, Presence, Roster
 _MOST_LINES = 200
 
 
-@dataclass(frozen=True, slots=True)
-class Standing:
+class Standing(NamedTuple):
     """A partner's state, with its account once it has signed, and its entry in the roster if it was invited."""
 
     name: str
@@ -33,13 +32,13 @@ def standings(folder: Path, books: Books | None) -> tuple[bool | None, list[Stan
     live = bool(presence.process and presence.process.is_alive) if invited else None
     if not live:
         presence = presence.model_copy(update={"online": []})
-    members = {one.name or one.client: one for one in (books.members if books else ())}
+    members = dict(zip(books.members.shown_names(), books.members, strict=True)) if books else {}
 
     def standing(name: str, member: Member | None, partner: Partner | None) -> Standing:
         is_gone = partner and partner.left and not (member and member.suspended)
         return Standing(name, "left" if is_gone else _state(name, member, presence, books, live), member, partner)
 
-    return live, [standing(name, members.get(name), invited.get(name)) for name in sorted({*members, *invited})]
+    return live, [standing(name, members.get(name), invited.get(name)) for name in sorted(members | invited)]
 
 
 def run_status(folder: Path) -> dict[str, Any]:
@@ -48,6 +47,7 @@ def run_status(folder: Path) -> dict[str, Any]:
     if not everyone:
         require_run(folder)
 
+    @functools.cache
     def money_of(units: int) -> Decimal:
         return amount(units, books.opened.decimals if books else 0)
 
@@ -61,9 +61,10 @@ def run_status(folder: Path) -> dict[str, Any]:
             "held": money_of(held),
         }
 
-    partners, members = list(map(line, everyone)), books.members if books else []
-    sums = {"spent": sum(one.earned for one in members), "held": sum(one.held for one in members)}
-    sums |= {"budget": books.budget, "left": books.left} if books else {}
+    partners, sums = list(map(line, everyone)), {"spent": 0, "held": 0}
+    if books:
+        members = books.members
+        sums = {"spent": members.earned.sum(), "held": members.held.sum(), "budget": books.budget, "left": books.left}
     return {
         "live": live,
         **_progress(books),

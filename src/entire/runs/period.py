@@ -61,7 +61,7 @@ def run_period(
             if closing:
                 Holds(keeper, config.screening).at_close(checked)
                 keeper.post(closing)
-    job.fleet.settle([member.client for member in books.members])
+    job.fleet.settle(books.members.client.tolist())
 
 
 def _note_start(job: Job, keeper: Bookkeeper, resumed_with: list[str] | None) -> None:

@@ -20,7 +20,7 @@ def departure(books: Books, indexes: Sequence[int], config: ResolvedConfig, sche
     rounds, money = period.last_round - books.rounds_completed, period.budget - period.committed
     if not (staying and rounds and money > 0 and period.opened.capped and config.market.cost_exponent == 1):
         return Left(indexes=list(indexes))
-    ceilings = {index: books.ceiling(member) for index, member in staying.items()}
+    ceilings = {index: member.ceiling for index, member in staying.items()}
     rewards = [float(staying[index].terms.price) * level * rounds for index, level in ceilings.items()]
     rule = Confirmation(money, rounds, 1, schedule.spend, config.contracts.overrun_risk)
     scale = rule.scales(SignedItems.of(list(ceilings.values()), rewards)).menu
