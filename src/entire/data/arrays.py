@@ -72,7 +72,9 @@ def load_arrays(config: Config, known: Mapping[str, Any] | None = None) -> Corpu
         targets = targets.astype(np.float32)[:, None]
     if inputs.dtype == np.uint8 and inputs.ndim > 2:
         inputs, notes["pixels"] = inputs / np.float32(255), {"mean": [0], "deviation": [255]}
-    inputs = inputs.astype(np.int64 if inputs.dtype.kind in "iu" and ":" in config.model.name else np.float32)
+    inputs = inputs.astype(
+        np.int64 if inputs.dtype.kind in "iu" and ":" in config.model.name else np.float32, copy=False
+    )
     if known is not None and known.get("pixels") != notes.get("pixels"):
         raise InputError(f"Only one of {parts[0].path} and the run's first data holds uint8. Save it as that was.")
     notes["model"] = {"input_shape": list(inputs.shape[1:]), "outputs": classes or 1}  # To build it without the file.
@@ -148,8 +150,8 @@ def _read(path: Path, data: DataSection, owner: str, *, tested: bool) -> list[_P
                 f"Give {first!r} one row, and {second!r} one value, for each example."
             )
     for name in (name for pair in pairs for name in pair if arrays[name].dtype.kind == "f"):
-        if (huge := np.abs(arrays[name]) > np.float64(LARGEST_INPUT)).any():
-            place = np.argwhere(huge)[0].tolist()
+        if max(-float(arrays[name].min(initial=0)), float(arrays[name].max(initial=0))) > LARGEST_INPUT:
+            place = np.argwhere(np.abs(arrays[name]) > np.float64(LARGEST_INPUT))[0].tolist()
             raise InputError(f"{path}: {name!r} at {place}: {arrays[name][tuple(place)]} {too_large(LARGEST_INPUT)}.")
     parts = []
     for inputs, targets in pairs:
@@ -161,8 +163,9 @@ def _read(path: Path, data: DataSection, owner: str, *, tested: bool) -> list[_P
 
 def _keys(inputs: Array, targets: Array, owners: Array | None) -> Array:
     rows = inputs.reshape(len(inputs), -1)
-    labels = (targets if targets.dtype.kind in "US" else targets.astype(float)).astype(str).tolist()
-    contents = digests(row.astype("<f4").tobytes() + label.encode() for row, label in zip(rows, labels, strict=True))
+    labels = map(str, (targets.astype(str) if targets.dtype.kind in "US" else targets.astype(float)).tolist())
+    pairs = zip(rows.astype("<f4", copy=False), labels, strict=True)
+    contents = digests(row.tobytes() + label.encode() for row, label in pairs)
     detail = digits(rows.astype(float)).sum(axis=1) if rows.shape[1] <= _WIDE else np.full(len(rows), _WIDE)
     return row_keys(contents, detail, owners)
 

@@ -3,7 +3,7 @@
 import copy
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any, TypeAlias, overload
 
@@ -269,5 +269,7 @@ def pieces_of(dataset: AnyDataset) -> Iterator[Any]:
     """Its examples in order: one at a time, or many at once if they are rows of tensors."""
     count = size(dataset)
     if isinstance(dataset, Examples):
+        with suppress(TypeError, RuntimeError):  # NumPy is far quicker at a few rows, but lacks bfloat16.
+            return dataset.as_rows().pieces()
         return (batch(dataset, np.arange(start, min(start + PIECE, count)), _CPU) for start in range(0, count, PIECE))
     return (dataset[index] for index in range(count))
