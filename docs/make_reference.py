@@ -6,9 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, get_args, get_origin
 
-import typer
-
-from entire.cli.app import app
+from entire.cli.app import command_group
 from entire.config.schema import Config, section_of
 from entire.config.section import Section, Traits
 
@@ -18,7 +16,7 @@ _MARKS = {"on resuming": "†", "between periods": "", "never": "‡"}
 
 def commands() -> Iterator[str]:
     yield "| command | does | options |\n|---|---|---|"
-    for name, command in typer.main.get_command(app).commands.items():
+    for name, command in command_group().commands.items():
         arguments = [each for each in command.params if each.param_type_name == "argument"]
         usage = [each.human_readable_name for each in arguments]
         options = [(each.opts[0], *each.secondary_opts) for each in command.params if each not in arguments]

@@ -10,10 +10,9 @@ from pathlib import Path
 
 import psutil
 import pytest
-import typer
 
 import entire
-from entire.cli.app import app
+from entire.cli.app import command_group
 from local_federation import wait_until
 
 ENTIRE = [sys.executable, "-m", "entire"]
@@ -111,7 +110,7 @@ def test_a_folder_without_permission(tmp_path, arguments):
     Path("shut").mkdir(mode=0)
     # The modules are loaded first, since Python itself may lie where only root can read.
     unprivileged = "import os, encodings.utf_8_sig, entire.cli.app, entire.studies.comparison\n"
-    unprivileged += "if os.getuid() == 0: os.setuid(65534)"
+    unprivileged += "entire.cli.app.command_group()\nif os.getuid() == 0: os.setuid(65534)"
     done = process(after(unprivileged, *arguments))
     Path("shut").chmod(0o700)
     assert (done.returncode, done.stderr.count("\n")) == (2, 1), done.stderr
@@ -180,7 +179,8 @@ def test_a_bug_is_one_line_and_can_be_reported(cli, monkeypatch):
 
 @pytest.mark.slow
 def test_lack_of_memory_in_our_own_code():
-    limit = "import entire.cli.app, psutil, resource\nsize = psutil.Process().memory_info().vms + 20 * 2**20\n"
+    limit = "import entire.cli.app, psutil, resource\nentire.cli.app.command_group()\n"
+    limit += "size = psutil.Process().memory_info().vms + 20 * 2**20\n"
     Path("job.toml").write_text("#" * 50 * 2**20)
     done = process(after(limit + "resource.setrlimit(resource.RLIMIT_AS, (size, size))", "design", "job.toml"))
     assert (done.returncode, done.stderr.count("\n"), "Out of memory" in done.stderr) == (2, 1, True)
@@ -196,7 +196,7 @@ STARTS = {
 WORDS = {"budgets", "decimal", "delimiter", "encoding", "column", "part", "vary", "settings"}
 FLAGS = [
     (name, option.opts[0])
-    for name, command in typer.main.get_command(app).commands.items()
+    for name, command in command_group().commands.items()
     for option in command.params
     if name in STARTS and (option.name in WORDS or option.type.name.startswith(("int", "float")))
 ]

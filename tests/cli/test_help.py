@@ -1,11 +1,10 @@
 import re
 
 import pytest
-import typer
 
-from entire.cli.app import app
+from entire.cli.app import command_group
 
-COMMANDS = typer.main.get_command(app).commands
+COMMANDS = command_group().commands
 
 
 def test_the_help_lists_every_command(cli):

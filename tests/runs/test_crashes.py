@@ -30,7 +30,7 @@ def launch(tmp_path):
     """Start the command in a real process, forked from one that has PyTorch loaded."""
     context, started = multiprocessing.get_context("forkserver"), []
     context.set_forkserver_preload(
-        ["entire.cli.app", "entire.runs.builders.configured", "entire.runs.lifecycle", "sklearn.datasets"]
+        ["entire.cli.runs", "entire.runs.builders.configured", "entire.runs.lifecycle", "sklearn.datasets"]
     )
 
     def start(*arguments, file_limit=None):

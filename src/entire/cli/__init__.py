@@ -11,10 +11,12 @@ def main(arguments: list[str] | None = None) -> None:
     def command() -> int:
         from entire.core.processes import interrupts_held, loading_modules
 
+        given = sys.argv[1:] if arguments is None else list(arguments)
         # Python loses a Ctrl-C that falls into the import system's callbacks.
         with interrupts_held(), loading_modules():
-            from entire.cli.app import dispatch
+            from entire.cli.app import command_group, dispatch
 
-        return dispatch(sys.argv[1:] if arguments is None else list(arguments))
+            group = command_group(given)
+        return dispatch(group, given)
 
     sys.exit(exit_code(command))
