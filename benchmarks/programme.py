@@ -1,6 +1,8 @@
 """What re-pricing saves, what periods cost in accuracy, and how a year's books grow."""
 
 import json
+import multiprocessing
+import os
 import shutil
 import tempfile
 import warnings
@@ -82,18 +84,19 @@ def accuracy(arguments):
         row(name, f"{np.mean(finals):.1f}", *(", ".join(f"{one:.1f}" for one in some) for some in (finals, recalls)))
 
 
-def write_year(folder, pattern, rounds, clients=100_000, cohort=1000):
-    """Twelve periods with the settings of the run in `pattern`, a tenth of the clients away from each, and payouts."""
+def write_books(folder, pattern, rounds, clients=100_000, cohort=1000, months=12):
+    """Periods with the settings of the run in `pattern`, and payouts between them. Of several, each lacks a tenth."""
     from entire.contracts.money import Terms
     from entire.ledger import entries
     from entire.ledger.bookkeeper import keeping_books, read_books
     from entire.ledger.journal import create_ledger
+    from entire.reporting.run_files import write_run_files
 
     model, rng = read_books(pattern), np.random.default_rng(0)
     period = model.period.opened.model_copy(update={"added": 10**12, "rounds": rounds})
 
     def sign_up(month):
-        present = [number for number in range(clients) if (number + month) % 10]
+        present = [number for number in range(clients) if months == 1 or (number + month) % 10]
         return entries.SignedUp(
             terms=[Terms(0.005 + item / 1000, 1.0, Fraction(10**6 + item, 3)) for item in range(10)],
             clients=[f"c{number}" for number in present],
@@ -104,7 +107,7 @@ def write_year(folder, pattern, rounds, clients=100_000, cohort=1000):
     folder.mkdir()
     create_ledger(folder, [model.opened, period, sign_up(0)], {})
     with keeping_books(folder) as keeper, keeper.transaction() as books:
-        for month in range(12):
+        for month in range(months):
             if month:
                 due = {index: member.due for index, member in enumerate(books.members) if member.due}
                 payout = entries.Payout(payout=month, indexes=list(due), amounts=list(due.values()))
@@ -118,27 +121,57 @@ def write_year(folder, pattern, rounds, clients=100_000, cohort=1000):
                 verdicts = entries.Verdicts(scores={"norm": rng.random(cohort).round(3).tolist()})
                 keeper.post(entries.RoundEnded(round=number, attempt=1, delivered=invited, pay=pay, verdicts=verdicts))
             keeper.post(model.period.closed)
-    return books.length
+    write_run_files(folder, books)
 
 
-def books(_):
-    header("rounds a period", "entries", "`statement --client`", "`pay`", "peak MB")
+def apart(function, *arguments):
+    """In a process of its own, since a child's peak memory starts from its parent's."""
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        pool.apply(function, arguments)
+
+
+def versions(against):
+    """The command by its version's name: this one, and that in the source folder `against`."""
+    return ({"other": ["env", f"PYTHONPATH={against.resolve()}", *ENTIRE]} if against else {}) | {"this": ENTIRE}
+
+
+def process_costs(command):
+    """A process's seconds on the processor and on the clock, its peak memory in MB, and its output."""
+    before = os.times()
+    measured = timed(command)
+    return sum(os.times()[2:4]) - sum(before[2:4]), *measured
+
+
+def books_costs(command, folder, *arguments):
+    """Of a command on a copy of the run in `folder`."""
     with tempfile.TemporaryDirectory() as place:
-        pattern = Path(place, "pattern")
-        timed([*ENTIRE, "run", "--out", pattern, "--set", "training.rounds=2"])
+        name, *rest = arguments
+        out = ["--out", Path(place, "payout.csv")] * (name == "pay")
+        return process_costs([*command, name, shutil.copytree(folder, Path(place, "run")), *rest, *out])[:3]
+
+
+def write_pattern(folder):
+    timed([*ENTIRE, "run", "--out", folder, "--set", "training.rounds=2"])
+    return folder
+
+
+def books(arguments):
+    header("rounds a period", "command", "version", "processor seconds", "seconds", "peak MB")
+    with tempfile.TemporaryDirectory() as place:
+        pattern = write_pattern(Path(place, "pattern"))
         for rounds in (20, 220):
-            year = Path(place, str(rounds))
-            entries = write_year(year, pattern, rounds)
-            shutil.copytree(pattern / "figures", year / "figures")
-            statement = timed([*ENTIRE, "statement", year, "--client", "c1"])
-            pay = timed([*ENTIRE, "pay", year, "--out", f"{year}.csv"])
-            row(rounds, f"{entries:,}", f"{statement[0]:.1f} s", f"{pay[0]:.1f} s", f"{pay[1]:.0f}")
+            apart(write_books, year := Path(place, str(rounds)), pattern, rounds)
+            for words in ("pay", "statement --client c1", "statement", "status"):
+                for version, command in versions(arguments.against).items():
+                    processor, seconds, memory = books_costs(command, year, *words.split())
+                    row(rounds, f"`{words}`", version, f"{processor:.1f}", f"{seconds:.1f}", f"{memory:.0f}")
 
 
 def main():
     parts, options = {part.__name__: part for part in (repricing, accuracy, books)}, parser(__doc__)
     options.add_argument("part", choices=parts)
     options.add_argument("--costs", type=Path, help="for repricing: a CSV whose last column has true costs")
+    options.add_argument("--against", type=Path, help="for books: the src folder of another version")
     options.add_argument("--draws", type=int, default=200)
     options.add_argument("--seeds", type=int, default=3)
     arguments = options.parse_args()

@@ -1,5 +1,7 @@
 """How time and memory grow with types, rows, clients and parameters. Each case runs in a process of its own."""
 
+import argparse
+import json
 import sys
 import tempfile
 import time
@@ -9,7 +11,8 @@ from pathlib import Path
 import numpy as np
 
 import entire
-from measure import ENTIRE, flags, header, row, timed, whole_run
+from measure import ENTIRE, flags, header, row, timed
+from programme import apart, books_costs, process_costs, versions, write_books, write_pattern
 
 
 def million_types():
@@ -117,7 +120,7 @@ CASES = {
 }
 
 
-def main():
+def parts(_):
     header("case", "measured", "process seconds", "peak MB")
     for name in CASES:
         seconds, memory, output = timed([sys.executable, __file__, name])
@@ -138,29 +141,66 @@ def main():
             seconds, memory, _ = min(timed([*ENTIRE, *command]) for _ in range(3))
             row(name, "best of 3", f"{seconds:.2f}", f"{memory:.0f}")
 
-        header("clients, 20 examples each", "mean cohort", "seconds in 20 rounds", "process seconds", "peak MB")
-        for clients, budget in ((1000, 1000), (10_000, 10_000), (10_000, 1000)):
-            data = Path(folder) / f"{clients}.npz"
-            inputs, labels = (
-                rng.standard_normal((20 * clients, 100), np.float32),
-                rng.integers(10, size=20 * clients),
+
+def write_examples(file, clients):
+    rng = np.random.default_rng(0)
+    inputs, labels = rng.standard_normal((20 * clients, 100), np.float32), rng.integers(10, size=20 * clients)
+    np.savez(file, x=inputs, y=labels, x_test=inputs[:500], y_test=labels[:500])
+
+
+class Growth:
+    """A table by size. What a further client takes, over the size before, stays the same if growth is linear."""
+
+    def __init__(self, *more):
+        self._before = {}
+        further = ("ms a further client", "kB a further client")
+        header("clients", "version", "processor seconds", "seconds", "peak MB", *further, *more)
+
+    def add(self, clients, version, processor, seconds, memory, *more):
+        now = np.array([clients, processor, memory])
+        step, self._before[version] = now - self._before.get(version, now), now
+        further = [f"{1000 * each / step[0]:.3g}" if step[0] else "" for each in step[1:]]
+        row(f"{clients:,}", version, f"{processor:.1f}", f"{seconds:.1f}", f"{memory:.0f}", *further, *more)
+
+
+def run(arguments):
+    """Clients of 20 examples with 100 inputs, which take 8 kB. About one in seven is in each round."""
+    table = Growth("updates", "seconds in rounds", "ledger MB")
+    for clients in arguments.clients or (1000, 10_000, 100_000):
+        with tempfile.TemporaryDirectory() as place:
+            apart(write_examples, data := Path(place, "examples.npz"), clients)
+            settings = {"data.file": str(data), "market.clients": clients, "contracts.budget": clients}
+            settings["training.rounds"] = arguments.rounds
+            for version, command in versions(arguments.against).items():
+                out = Path(place, version)
+                *measured, output = process_costs([*command, "run", "--out", out, "--json", *flags(settings)])
+                result, stored = json.loads(output), (out / "ledger.sqlite").stat().st_size / 2**20
+                more = f"{result['updates']:,}", f"{result['train_seconds']:.1f}", f"{stored:.0f}"
+                table.add(clients, version, *measured, *more)
+
+
+def pay(arguments):
+    """After one period, in each of whose rounds a tenth of the clients delivered."""
+    table = Growth()
+    with tempfile.TemporaryDirectory() as place:
+        pattern = write_pattern(Path(place, "pattern"))
+        for clients in arguments.clients or (10_000, 100_000, 1_000_000):
+            apart(
+                write_books, folder := Path(place, str(clients)), pattern, arguments.rounds, clients, clients // 10, 1
             )
-            np.savez(data, x=inputs, y=labels, x_test=inputs[:500], y_test=labels[:500])
-            settings = {
-                "data.file": str(data),
-                "market.clients": clients,
-                "contracts.budget": budget,
-                "training.rounds": 20,
-            }
-            seconds, memory, result = whole_run(settings)
-            row(
-                f"{clients:,}",
-                result["updates"] // 20,
-                f"{result['train_seconds']:.2f}",
-                f"{seconds:.1f}",
-                f"{memory:.0f}",
-            )
+            for version, command in versions(arguments.against).items():
+                table.add(clients, version, *books_costs(command, folder, "pay"))
+
+
+def main():
+    known, options = {part.__name__: part for part in (parts, run, pay)}, argparse.ArgumentParser(description=__doc__)
+    options.add_argument("part", choices=known, nargs="?", default="parts")
+    options.add_argument("--clients", type=int, nargs="+", help="for run and pay: the sizes, from small to large")
+    options.add_argument("--rounds", type=int, default=20)
+    options.add_argument("--against", type=Path, help="for run and pay: the src folder of another version")
+    arguments = options.parse_args()
+    known[arguments.part](arguments)
 
 
 if __name__ == "__main__":
-    CASES[sys.argv[1]]() if sys.argv[1:] else main()
+    CASES[sys.argv[1]]() if sys.argv[1:] and sys.argv[1] in CASES else main()

@@ -78,6 +78,13 @@ def test_a_second_period_gets_what_was_left_and_keeps_each_clients_index(tmp_pat
         ([e.Ruling(index=0, decision="forfeit", amount=3, reason="")], "but 0 is held"),
         ([SUSPENSION, CLOSE, NEXT_PERIOD, simple_terms([1, 1])], "waits for a ruling"),
         ([NEXT_PERIOD], "inside another"),
+        ([CLOSE, NEXT_PERIOD, simple_terms([1, 1]).model_copy(update={"clients": ["new", "new"]})], "each client once"),
+        ([CLOSE, NEXT_PERIOD, simple_terms([1, 1]).model_copy(update={"clients": ["1", "1"]})], "each client once"),
+        ([e.Left(indexes=[1]), e.Left(indexes=[0, 1])], "lets '1' leave twice"),
+        (paid_round(3, {2**70: 3}), "unknown client"),
+        (paid_round(3, {0: 4}, held={"doubted": [1]}), "holds pay for no work"),
+        (paid_round(3, {0: 4}, verdicts=e.Verdicts(abstained=[1])), "update that did not come"),
+        ([e.Payout(payout=2, indexes=[0], amounts=[2**64 + 1])], "pays '0' more than is due"),
     ],
 )
 def test_an_entry_that_breaks_a_rule_is_not_counted(further, complaint):
@@ -85,6 +92,23 @@ def test_an_entry_that_breaks_a_rule_is_not_counted(further, complaint):
     with pytest.raises(BrokenRuleError, match=complaint):
         for entry in further[-2:]:
             books.add(e.Posted(books.length + 1, now(), entry, ""))
+
+
+def test_money_stays_exact_where_a_machine_integer_would_overflow():
+    price, rounds = Fraction(2**130 + 1, 3 * 2**66 + 1), range(1, 4)
+    signed = e.SignedUp(terms=[Terms(1, 1, price)], clients=["a", "b"], picks=[0, 0], examples=[1, 1])
+    missed = [e.Unpaid(outcome="missed", reason="silent", indexes=[1])]
+    history = [*opening(rounds=3, cap=2**80), signed]
+    for number in rounds:
+        pay = int(number * price) - int((number - 1) * price)
+        history += [e.Invited(round=number, attempt=1, indexes=[0, 1]), paid_round(number, {0: pay}, unpaid=missed)[1]]
+    members = books_of(history).members
+    assert (members[0].earned, members.all_forgone().tolist()) == (int(3 * price), [0, int(3 * price)])
+
+
+def test_text_that_is_no_unicode_comes_back_from_the_ledger(tmp_path):
+    create_ledger(tmp_path, [*HISTORY, e.Payout(payout=2, indexes=[0], amounts=[3], file="caf\udce9.csv")], {})
+    assert read_books(tmp_path).awaited_file == "caf\udce9.csv"
 
 
 def test_an_entry_that_breaks_a_rule_is_not_written(tmp_path):
