@@ -168,6 +168,7 @@ class PeriodOpened(Entry):
     menu_given: bool = False  # It came as an object, and not from the settings.
     format: int = 2
     sizes: list[int] = []
+    training_path: str = ""  # Of simulated clients.
 
 
 class Encoded(Entry):

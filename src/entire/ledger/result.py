@@ -26,6 +26,7 @@ class Result:
     `confusion_matrix` has a row for each true class. With no test set, the figures are `measured_at_clients`.
     `by_client` sets the model beside each client's own. `best_round` gave the saved model, if one was selected.
     On a table, `baselines` sets it beside other models, and `columns` says which matter.
+    `training_path` says how simulated clients trained a network: compiled, replayed, or plain and why.
     """
 
     accuracy: float | None
@@ -60,6 +61,7 @@ class Result:
     period: int = 1
     baselines: tuple[Baseline, ...] = field(default=(), repr=False)
     columns: tuple[ColumnUse, ...] = field(default=(), repr=False)
+    training_path: str = ""
 
 
 @dataclass(frozen=True)
@@ -115,6 +117,7 @@ def result_of(books: Books) -> Result:
         period=period.number,
         baselines=tuple(period.closed.baselines),
         columns=tuple(period.closed.columns),
+        training_path=period.opened.training_path,
     )
 
 

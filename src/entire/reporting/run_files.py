@@ -63,6 +63,7 @@ def write_run_files(folder: Path, books: Books, *, redraw: bool = True) -> None:
         waiting = sum(1 for account in statement.clients if account.held)
         detail = f"for {counted(waiting, 'client')}, until a ruling"
         cards.append(Card("Held", money(result.held, statement.currency), detail, bad=True))
+    versions = books.opened.versions | {"training path": result.training_path or None}
     parts = [
         Part("Summary", [*summary_lines(result), *start_lines(result), *result.warnings, *audit_lines(checked)]),
         *programme_parts(books, history, score),
@@ -78,7 +79,7 @@ def write_run_files(folder: Path, books: Books, *, redraw: bool = True) -> None:
         screening_part(books, statement),
         Part(
             "Settings",
-            sheets=[settings_sheet("Settings", applying(books)), settings_sheet("Versions", books.opened.versions)],
+            sheets=[settings_sheet("Settings", applying(books)), settings_sheet("Versions", versions)],
         ),
     ]
     write_page(folder, "Federated run", cards, parts, redraw=redraw)

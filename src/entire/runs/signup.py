@@ -90,6 +90,7 @@ def sign_period(
         noise=sign_up.noise,
         data_digest=job.data_digest,
         unchecked=blind_spots,
+        training_path=learner.training_path,
         modules=module_digests(config),
         warnings=warnings,
         requested=builder.to_inherit(),

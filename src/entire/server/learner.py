@@ -73,6 +73,8 @@ class Learner(ModelForm, ABC):
     table_shape: tuple[int, int] | None = None
     #: What does the arithmetic, in words. A run that goes on with another warns that it rounds differently.
     arithmetic = ""
+    #: Which of its ways to train the simulated clients take, if it has several. `check` finds that out.
+    training_path = ""
     #: Whether `work_all` begins at once, goes on beside its caller, and leaves no trace if it is dropped.
     works_ahead = False
 

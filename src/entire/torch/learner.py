@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -45,6 +45,7 @@ from entire.torch.reference import ReferenceExamples
 from entire.torch.trainer import learnt_norms
 from entire.torch.workers import Workers
 
+Value = TypeVar("Value")
 _ADAPTER_SHARE = 0.1
 _RIDGES = {"linear": 0.03, "mlp": 0.1}  # On a table, times the root of its width. Chosen on synthetic ones.
 
@@ -169,7 +170,9 @@ class TorchLearner(NetworkForm, Learner):
         if not np.isfinite(self._first.parameters).all():
             raise InputError("The model starts with NaN or infinite parameters. Initialise it afresh.")
         self.evaluator.check()
-        return [*validation.check_settings(self), *self._tried(partial(server_trial.rehearse, self))]
+        limits = validation.check_settings(self)
+        warnings, self.training_path = self._tried(partial(server_trial.rehearse, self))
+        return [*limits, *warnings]
 
     def facts(self) -> ModelFacts:
         parameters = self._first.parameters
@@ -198,7 +201,7 @@ class TorchLearner(NetworkForm, Learner):
         """The screen is tried out, so that an unusable reference is refused before sign-up."""
         return self._tried(lambda: self.screen(config, {}, Randomness.from_seed(config.seed)).unchecked)
 
-    def _tried(self, trial: Callable[[], list[str]]) -> list[str]:
+    def _tried(self, trial: Callable[[], Value]) -> Value:
         """A trial needs autograd, and must not spoil the workers that are still to be forked."""
         will_fork = self.clients and self.clients.workers.would_fork
         return in_clean_process(trial, self.network.device) if will_fork else trial()

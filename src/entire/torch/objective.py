@@ -157,15 +157,21 @@ class _NoOwnLossError(InputError):
 
 
 @contextmanager
-def evaluating(model: nn.Module) -> Iterator[None]:
+def keeping_modes(model: nn.Module) -> Iterator[None]:
     """Each part is put back in the mode that it had."""
     modes = [(part, part.training) for part in model.modules()]
     try:
-        model.eval()
         yield
     finally:
         for part, training in modes:
             part.training = training
+
+
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    with keeping_modes(model):
+        model.eval()
+        yield
 
 
 def scores_of(outputs: Any) -> Tensor | None:

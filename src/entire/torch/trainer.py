@@ -1,7 +1,7 @@
 """Local training on the plain path, which takes any module."""
 
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -11,7 +11,8 @@ from entire.config.resolved import LocalTraining
 from entire.core.arrays import Array
 from entire.core.seeding import seeded
 from entire.core.weights import Assignment, PersonalUpdate, Weights
-from entire.data.examples import AnyDataset, as_given, batch, size
+from entire.data.batches import moved
+from entire.data.examples import AnyDataset, Examples, as_given, batch, size
 from entire.server.learner import Turn
 from entire.torch.losses import Loss, class_weighted
 from entire.torch.network import Network
@@ -48,6 +49,36 @@ def learnt_norms(model: nn.Module) -> list[str]:
     """The BatchNorm layers whose statistics are no longer those that they were made with."""
     variances = {name: getattr(norm, "running_var", None) for name, norm in batch_norms(model).items()}
     return [name for name, variance in variances.items() if variance is not None and bool((variance != 1).any())]
+
+
+class Step(NamedTuple):
+    """A batch of `length` examples, and the personal part that is added to its outputs.
+
+    If it is a pair of rows of two tensors, `source` has the shapes and types of their rows.
+    """
+
+    examples: Any
+    length: int
+    shift: Tensor | None = None
+    source: object = None
+
+
+def steps_of(
+    dataset: AnyDataset, orders: Array, length: int, shift: Tensor | None, device: torch.device
+) -> Iterator[Step]:
+    if isinstance(dataset, Examples):  # For a small model, what `batch` does besides is a tenth of a step.
+        inputs, targets, is_here = dataset.inputs, dataset.targets, device.type == "cpu"
+        source = inputs.shape[1:], inputs.dtype, targets.shape[1:], targets.dtype
+        for epoch in torch.from_numpy(dataset.rows[orders]):
+            for rows in epoch.split(length):
+                pair = [inputs.index_select(0, rows), targets.index_select(0, rows)]
+                yield Step(pair if is_here else moved(pair, device), rows.numel(), shift, source)
+        return
+    for order in orders:
+        for rows in np.split(order, range(length, len(order), length)):
+            with torch.enable_grad():
+                examples = batch(dataset, rows, device)
+            yield Step(examples, len(rows), shift)
 
 
 class PlainTrainer:
@@ -92,61 +123,65 @@ class PlainTrainer:
         for name in self._batch_norms.keys() & local.fixed_statistics:
             self._batch_norms[name].eval()
 
-    def loss_on(
-        self,
-        dataset: AnyDataset,
-        indices: Array,
-        local: LocalTraining,
-        shift: Tensor | None = None,
-        *,
-        checked: bool = False,
-    ) -> Tensor:
-        device = self._network.device
-        parts = self.objective.split_batch(batch(dataset, indices, device))
+    def loss_on(self, dataset: AnyDataset, indices: Array, local: LocalTraining, *, checked: bool = False) -> Tensor:
+        return self._loss(Step(batch(dataset, indices, self._network.device), len(indices)), local, checked=checked)
+
+    def gradients(self, step: Step, local: LocalTraining) -> Sequence[Tensor | None]:
+        """Of the trainable parameters, which keep none."""
+        with torch.enable_grad():
+            torch.autograd.backward(self._loss(step, local))
+        gradients = [parameter.grad for parameter in self._network.trainable.values()]
+        for parameter in self._network.trainable.values():
+            parameter.grad = None
+        return gradients
+
+    def _loss(self, step: Step, local: LocalTraining, *, checked: bool = False) -> Tensor:
+        parts = self.objective.split_batch(step.examples)
         # One example has no batch statistics, so it is normalised by the running ones.
-        paused = [norm.eval() for norm in self._batch_norms.values() if norm.training] if len(indices) == 1 else []
+        paused = [norm.eval() for norm in self._batch_norms.values() if norm.training] if step.length == 1 else []
         applied = self.objective.apply(parts)
         for norm in paused:
             norm.train()
-        if shift is not None:
-            applied = applied.shifted(shift)
+        if step.shift is not None:
+            applied = applied.shifted(step.shift)
         if local.class_weights:
-            return class_weighted(local.class_weights, device)(applied.scores, applied.targets)
+            return class_weighted(local.class_weights, self._network.device)(applied.scores, applied.targets)
         return (applied.checked_loss if checked else applied.loss)(self.objective.loss)
 
     def _descend(
         self, dataset: AnyDataset, local: LocalTraining, assignment: Assignment, intercept: Array | None
     ) -> None:
         network, examples = self._network, size(dataset)
-        parameters, rate = list(network.trainable.values()), local.rate(examples)
+        parameters, rate = list[Tensor](network.trainable.values()), local.rate(examples)
         adamw = torch.optim.AdamW(parameters, rate, fused=True) if local.local_optimiser == "adamw" else None
         shift = None if intercept is None else torch.tensor(intercept, device=network.device)
         nudges = []
         if assignment.correction is not None:
             nudges = network.tensors(assignment.correction / local.steps(examples))
-        for order in shuffles(examples, local.local_epochs, assignment.seed):
-            for start in range(0, examples, local.batch_size):
-                indices = order[start : start + local.batch_size]
-                torch.autograd.backward(self.loss_on(dataset, indices, local, shift))
-                with torch.no_grad():
-                    if adamw:
-                        _adamw_step(adamw, parameters)
-                    else:
-                        _sgd_step(parameters, rate)
-                    for parameter, nudge in zip(parameters, nudges, strict=False):
-                        parameter.add_(nudge)
+        orders = shuffles(examples, local.local_epochs, assignment.seed)
+        with torch.no_grad():
+            for step in steps_of(dataset, orders, local.batch_size, shift, network.device):
+                gradients = self.gradients(step, local)
+                if adamw:
+                    _adamw_step(adamw, parameters, gradients)
+                else:
+                    _sgd_step(parameters, gradients, rate)
+                if nudges:
+                    torch._foreach_add_(parameters, nudges)
 
 
-def _sgd_step(parameters: Sequence[Tensor], rate: float) -> None:
-    for parameter in parameters:
-        if parameter.grad is not None:
-            parameter.add_(parameter.grad, alpha=-rate)
-            parameter.grad = None
+def _sgd_step(parameters: list[Tensor], gradients: Sequence[Tensor | None], rate: float) -> None:
+    given = [gradient for gradient in gradients if gradient is not None]
+    if len(given) < len(parameters):
+        parameters = [one for one, gradient in zip(parameters, gradients, strict=True) if gradient is not None]
+    if given:
+        torch._foreach_add_(parameters, given, alpha=-rate)
 
 
-def _adamw_step(optimiser: torch.optim.Optimizer, parameters: Sequence[Tensor]) -> None:
-    for parameter in parameters:
-        if parameter.grad is not None and parameter.grad.is_sparse:
-            parameter.grad = parameter.grad.to_dense()
+def _adamw_step(
+    optimiser: torch.optim.Optimizer, parameters: Sequence[Tensor], gradients: Sequence[Tensor | None]
+) -> None:
+    for parameter, gradient in zip(parameters, gradients, strict=True):
+        parameter.grad = gradient.to_dense() if gradient is not None and gradient.is_sparse else gradient
     optimiser.step()
     optimiser.zero_grad()

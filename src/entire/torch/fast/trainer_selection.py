@@ -12,6 +12,7 @@ from entire.data.examples import AnyDataset, Examples, batch, share_tensors
 from entire.torch.fast import kernel
 from entire.torch.fast.compiled import is_quicker
 from entire.torch.fast.layers import dense_layers
+from entire.torch.fast.replay import ReplayTrainer
 from entire.torch.fast.trainer import CompiledTrainer
 from entire.torch.losses import Loss, is_plain_cross_entropy, squared_error
 from entire.torch.network import Network
@@ -23,16 +24,16 @@ def choose_trainer(
     network: Network, datasets: Sequence[AnyDataset], loss: Loss, own_loop: OwnLoop | None, owner: str = "a client"
 ) -> Trainer:
     """It tries the model on the first data set, which is that of `owner`."""
-    plain = PlainTrainer(network, datasets, loss, own_loop)
     if own_loop is not None:
-        return plain
+        return PlainTrainer(network, datasets, loss, own_loop)
+    general = ReplayTrainer(network, datasets, loss)
     with seeded(0, network.device):
         with error_context(cannot_train(owner)), torch.no_grad():
             network.module.eval()
             twice = np.zeros(2, int)  # Two examples may differ in length.
-            plain.objective(batch(datasets[0], twice, network.device)).checked_loss(loss)
-        compiled = _compiled(network, cast(Sequence[Examples], datasets), plain) if share_tensors(datasets) else None
-    return compiled or plain
+            general.objective(batch(datasets[0], twice, network.device)).checked_loss(loss)
+        compiled = _compiled(network, cast(Sequence[Examples], datasets), general) if share_tensors(datasets) else None
+    return compiled or general
 
 
 def _compiled(network: Network, datasets: Sequence[Examples], plain: PlainTrainer) -> CompiledTrainer | None:

@@ -16,6 +16,7 @@ from entire.core.seeding import seeded
 from entire.core.weights import Assignment, Weights, split
 from entire.data.batches import moved
 from entire.data.examples import AnyDataset, Collated, batch, size, subset_of
+from entire.torch.fast.replay import ReplayTrainer
 from entire.torch.labels import compared_rows
 from entire.torch.losses import Loss, cox_loss, ignored_label
 from entire.torch.network import Network
@@ -68,6 +69,17 @@ class Rehearsal:
                 "the model afresh, and make that tensor a buffer."
             )
         return rehearsed
+
+    def obstacle_to_replay(self) -> str:
+        """Nothing if a step can be replayed. It is tried on a few batches of the largest client."""
+        dataset, local = max(self._work.datasets.values(), key=size), self._local
+        batches = min(2, max(1, size(dataset) // local.batch_size))
+        few = subset_of(dataset, np.arange(min(batches * local.batch_size, size(dataset))))
+        trainer = ReplayTrainer(self._network, [few], self._work.loss, patience=2)
+        if not trainer.obstacle:
+            with suppress(Exception):  # Whether the job can be trained is for `run` to say.
+                trainer.work(self._weights, local.model_copy(update={"local_epochs": 4 // batches}), Assignment(0))
+        return trainer.obstacle or ("" if trainer.replayed else "its batches differ too much in form")
 
     def _built_in_loop(self) -> Rehearsed:
         datasets, local = self._work.datasets, self._local

@@ -28,26 +28,30 @@ from entire.server.global_model import GlobalModel, initial_state
 from entire.server.learner import Learner
 from entire.server.method import Method
 from entire.torch.evaluation import NoLabelsError
+from entire.torch.fast.trainer import CompiledTrainer
 from entire.torch.network import Network
 from entire.torch.preflight.client_trial import Rehearsal
 
 if TYPE_CHECKING:
-    from entire.torch.learner import TorchLearner
+    from entire.torch.learner import SimulatedClients, TorchLearner
 
 _FEW = 8  # Test examples, and updates for an aggregator of the user's, which may need several.
 _DRAWS = Randomness(b"rehearsal")
 
 
-def rehearse(learner: "TorchLearner") -> list[str]:
-    """Refuses a job that cannot be trained. Returns warnings. Real clients rehearse their own part."""
+def rehearse(learner: "TorchLearner") -> tuple[list[str], str]:
+    """Refuses a job that cannot be trained. Returns warnings and the training path. Real clients try their part."""
     work, network = learner.clients and learner.clients.work, learner.network.twin()
     examples = [size(one) for one in work.datasets.values()] if work else [1] * min(learner.config.market.clients, 1000)
     federation = recipes.Federation(_everyone(examples), learner.facts())
     config, weights = recipes.provisional(_with_copied_parts(learner.config), federation), network.read()
     update, warnings = Weights(np.full_like(weights.parameters, 1e-6), weights.buffers), []
-    if work:
-        rehearsed = Rehearsal(learner.network, network, work, config.training.local, alone=False).run()
+    path = ""
+    if learner.clients:
+        rehearsal = Rehearsal(learner.network, network, learner.clients.work, config.training.local, alone=False)
+        rehearsed = rehearsal.run()
         update, warnings = rehearsed.update, rehearsed.warnings
+        path = _path(learner.clients, config, rehearsal)
     with error_context(
         "The server's part of a trial round fails", "Check the schedule, aggregator and server optimiser."
     ):
@@ -56,7 +60,14 @@ def rehearse(learner: "TorchLearner") -> list[str]:
     with error_context("The model cannot be saved and loaded again", "Check its state_dict and load_state_dict."):
         saved = safetensors.torch.load(network.release(weights, with_frozen=False))
         network.original.load_state_dict(saved, strict=False)
-    return warnings
+    return warnings, path
+
+
+def _path(clients: "SimulatedClients", config: ResolvedConfig, rehearsal: Rehearsal) -> str:
+    if isinstance(clients.workers.trainer, CompiledTrainer) and config.training.local_optimiser == "sgd":
+        return "compiled"
+    obstacle = "local_train is given" if clients.work.own_loop else rehearsal.obstacle_to_replay()
+    return f"plain, since {obstacle}" if obstacle else "replayed"
 
 
 def _everyone(examples: list[int]) -> SignedUp:
