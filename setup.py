@@ -5,6 +5,7 @@ from pathlib import Path
 
 from setuptools import Extension, setup
 
+is_x86 = sysconfig.get_platform().endswith(("x86_64", "amd64"))
 builds = [
     Extension(
         ".".join(source.with_suffix("").parts[1:]),
@@ -16,6 +17,7 @@ builds = [
         optional=True,
     )
     for source in sorted(Path("src").rglob("*.c"))
+    if is_x86 or not source.stem.startswith("avx")
 ]
 if sysconfig.get_config_var("Py_GIL_DISABLED"):  # A free-threaded Python has no stable ABI.
     setup()

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from importlib import import_module
 
-BUILDS = ("avx512", "avx2")
+BUILDS = ("avx512", "avx2", "portable")
 DEEPEST, WIDEST_WINDOW = 32, 8  # Its limits, which it checks too.
 
 

@@ -3,7 +3,7 @@
  * Forward, a vector holds one pixel of several examples, so few channels leave no lane empty. Backward, only the
  * winners of the pooling count, and a vector holds one row of a window: a strip. Inputs are kept with their padding.
  */
-enum { STRIP = 8, STRIPS = 8, FILTERS = LANES == 8 ? 3 : 6, CORNERS = 4 };
+enum { STRIP = 8, STRIPS = 8, FILTERS = LANES == 16 ? 6 : 3, CORNERS = 4 };
 
 typedef float Strip __attribute__((vector_size(4 * STRIP), aligned(4), may_alias));
 typedef int32_t Marks __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
@@ -48,7 +48,7 @@ filter(const Layer *layer, Extent x, const Vector *corner, int64_t unit, int64_t
             EACH(f, count) factors[f] = strip[f * span + k] - (Vector){0};
             EACH(c, CORNERS) {
                 Vector pixel = pixels[k + offsets[c]];
-                __asm__("" : "+v"(pixel)); /* Or the compiler loads it once for each filter. */
+                KEEP_IN_REGISTER(pixel); /* Or the compiler loads it once for each filter. */
                 EACH(f, count) sums[f][c] += factors[f] * pixel;
             }
         }

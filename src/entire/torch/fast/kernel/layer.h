@@ -1,9 +1,16 @@
-/* What the kinds of layer share. The file that includes it has chosen LANES and INSTRUCTIONS. */
-#include <immintrin.h>
+/* What the kinds of layer share. The file that includes it has chosen LANES, and on x86 may name INSTRUCTIONS. */
 #include <stdint.h>
 #include <string.h>
 
+#ifdef INSTRUCTIONS
+#include <immintrin.h>
 #define VECTORISED __attribute__((target(INSTRUCTIONS))) static
+#define KEEP_IN_REGISTER(vector) __asm__("" : "+v"(vector))
+#else
+#define VECTORISED static
+#define KEEP_IN_REGISTER(vector)
+#endif
+
 #define EACH(index, count) for (int64_t index = 0; index < (count); index++)
 #define AT(address) (*(Vector *)(address))
 

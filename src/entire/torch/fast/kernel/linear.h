@@ -1,12 +1,22 @@
 /* A linear layer. A unit's bias is the weight after its last feature, and meets an input of 1. */
 
 /* The tiles fill the registers. Rows are padded with zeros to whole BLOCKs, and units to whole UNITS. */
-enum { UNITS = 4, EXAMPLES = 3 * LANES / 8, BLOCK = 80, VECTORS = BLOCK / LANES };
+enum { UNITS = 4, EXAMPLES = LANES == 16 ? 6 : 3, BLOCK = 80, VECTORS = BLOCK / LANES };
 
-VECTORISED inline __m256 narrowed(Vector sums) {
-    union { Vector whole; __m256 parts[LANES / 8]; } both = {sums};
-    if (LANES > 8) both.parts[0] += both.parts[LANES / 8 - 1];
-    return both.parts[0];
+/* Write the total of each unit's lanes. */
+VECTORISED inline __attribute__((always_inline)) void add_lanes(const Vector *sums, float *totals) {
+#ifdef INSTRUCTIONS
+    __m256 own[UNITS];
+    EACH(u, UNITS) {
+        union { Vector whole; __m256 parts[LANES / 8]; } both = {sums[u]};
+        if (LANES > 8) both.parts[0] += both.parts[LANES / 8 - 1];
+        own[u] = both.parts[0];
+    }
+    const __m256 halves = _mm256_hadd_ps(_mm256_hadd_ps(own[0], own[1]), _mm256_hadd_ps(own[2], own[3]));
+    _mm_storeu_ps(totals, _mm256_castps256_ps128(halves) + _mm256_extractf128_ps(halves, 1));
+#else
+    EACH(u, UNITS) totals[u] = (sums[u][0] + sums[u][1]) + (sums[u][2] + sums[u][3]);
+#endif
 }
 
 /* The layer's product, into the inputs of the next. `coming` holds rows of `examples` to fetch meanwhile. */
@@ -18,7 +28,7 @@ VECTORISED void multiply(const Layer *layer, int64_t batch, const float *example
         for (int64_t example = 0; example < batch; example += EXAMPLES) {
             for (int64_t e = example; coming && e < example + EXAMPLES && e < batch; e++)
                 for (int64_t k = unit / UNITS * share; k < (unit / UNITS + 1) * share && k < features; k += LINE)
-                    _mm_prefetch((const char *)(examples + coming[e] * features + k), _MM_HINT_T1);
+                    __builtin_prefetch(examples + coming[e] * features + k, 0, 2);
             const float *weights = layer->weights + unit * stride, *inputs = layer->inputs + example * stride;
             Vector sums[EXAMPLES][UNITS] = {0};
             for (int64_t k = 0; k <= features; k += LANES) {
@@ -26,17 +36,11 @@ VECTORISED void multiply(const Layer *layer, int64_t batch, const float *example
                 EACH(e, EXAMPLES) values[e] = AT(inputs + e * stride + k);
                 EACH(u, UNITS) {
                     Vector weight = AT(weights + u * stride + k);
-                    __asm__("" : "+v"(weight)); /* Or the compiler loads it once for each example. */
+                    KEEP_IN_REGISTER(weight); /* Or the compiler loads it once for each example. */
                     EACH(e, EXAMPLES) sums[e][u] += weight * values[e];
                 }
             }
-            EACH(e, EXAMPLES) {
-                __m256 own[UNITS];
-                EACH(u, UNITS) own[u] = narrowed(sums[e][u]);
-                __m256 halves = _mm256_hadd_ps(_mm256_hadd_ps(own[0], own[1]), _mm256_hadd_ps(own[2], own[3]));
-                __m128 totals = _mm256_castps256_ps128(halves) + _mm256_extractf128_ps(halves, 1);
-                _mm_storeu_ps(layer[1].inputs + (example + e) * layer[1].stride + unit, totals);
-            }
+            EACH(e, EXAMPLES) add_lanes(sums[e], layer[1].inputs + (example + e) * layer[1].stride + unit);
         }
 }
 

@@ -74,6 +74,6 @@ static PyMethodDef functions[] = {{"descend", descend, METH_VARARGS, "Take a cli
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "descent", NULL, 0, functions};
 
 static PyObject *create(int is_supported) {
-    if (!is_supported) return PyErr_Format(PyExc_ImportError, "This processor lacks one of %s.", INSTRUCTIONS);
+    if (!is_supported) return PyErr_Format(PyExc_ImportError, "This processor lacks the instructions of this build.");
     return PyModule_Create(&definition);
 }
