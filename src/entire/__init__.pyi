@@ -15,6 +15,7 @@ from .runs.builders.python import train as train
 from .runs.payouts import pay as pay
 from .runs.replay import replay as replay
 from .runs.stopping import stop as stop
+from .runs.valuing import value as value
 from .server.aggregators import Aggregator as Aggregator
 from .server.optimisers.base import ServerOptimiser as ServerOptimiser
 from .server.schedules import Schedule as Schedule

@@ -31,6 +31,7 @@ COMMANDS = (
     "predictions.predict",
     "predictions.export",
     "statements.statement",
+    "values.value",
     "books.pay",
     "books.verify",
     "books.spot_check",

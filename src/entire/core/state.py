@@ -15,6 +15,12 @@ class State(Protocol):
     def __setitem__(self, name: str, array: Array, /) -> None: ...
 
 
+class WholeState(State, Protocol):
+    """A run's own, from which arrays can also be taken away."""
+
+    def drop(self, prefix: str, /) -> None: ...
+
+
 @dataclass(frozen=True)
 class Scope:
     """The names under one prefix, so that no part can overwrite another's state."""

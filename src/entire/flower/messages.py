@@ -18,7 +18,7 @@ from entire.evaluation.assessment import Request
 from entire.flower.plan import Basis, Plan, Prices
 
 MENU, NOTICE, TRAIN = "entire_menu", "entire_notice", "entire"
-SURVEY, ASSESS, OUTCOME = "entire_survey", "entire_assess", "entire_outcome"
+SURVEY, ASSESS, VALUE, OUTCOME = "entire_survey", "entire_assess", "entire_value", "entire_outcome"
 MAX_EXAMPLES = 10**12
 NOTHING = "{}"
 # Both sides must have the same. Raise it with any change to a message.
@@ -135,7 +135,7 @@ class Task(Call):
 
 
 class Question(Call):
-    """A request to judge the model that comes with it."""
+    """A request to judge the model that comes with it, or for the sums that tell a client's value to it."""
 
     request: Request
     frozen: str | None

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeAlias
+from typing import Protocol
 
 import numpy as np
 
@@ -13,10 +13,17 @@ from entire.core.groups import groups_at
 from entire.core.weights import Weights
 from entire.data import row_digests
 from entire.data.rows import Rows
+from entire.evaluation.assessment import Request
+from entire.evaluation.readout import ClientSums
 from entire.learning.holdings import Holdings
 from entire.server.learner import Learner, Turn
 
-TurnWork: TypeAlias = Callable[[Weights, LocalTraining, Turn], Weights]
+
+class StandIn(Protocol):
+    """What works on cheats' substitute examples, which are numbered in their order."""
+
+    def work(self, weights: Weights, local: LocalTraining, turn: Turn) -> Weights: ...
+    def value_sums(self, dataset: int, weights: Weights, request: Request) -> ClientSums: ...
 
 
 @dataclass(frozen=True)
@@ -35,7 +42,7 @@ class Substitute:
 class Simulation:
     """`config` has what the learner decided, and `examples` how many each client has, in the order of their names.
 
-    `work_on` gives the work on some substitutes, which a turn numbers in their order. The `unable` decline.
+    `work_on` gives what works on some substitutes. The `unable` decline.
     """
 
     config: Config
@@ -43,7 +50,7 @@ class Simulation:
     examples: dict[str, int]
     data_digest: str
     commitments: dict[str, str]
-    work_on: Callable[[Sequence[Substitute]], TurnWork]
+    work_on: Callable[[Sequence[Substitute]], StandIn]
     warnings: list[str] = field(default_factory=list)
     unable: Sequence[str] = ()
 
@@ -53,9 +60,9 @@ def needs_commitments(config: Config) -> bool:
 
 
 def simulation_of_rows(config: Config, held: Holdings, make: Callable[[Config, Holdings], Learner]) -> Simulation:
-    def work_on(substitutes: Sequence[Substitute]) -> TurnWork:
+    def work_on(substitutes: Sequence[Substitute]) -> StandIn:
         clients = {str(place): _rows(one, list(held.clients.values())) for place, one in enumerate(substitutes)}
-        return make(config, replace(held, clients=clients, client_tests={})).work
+        return make(config, replace(held, clients=clients, client_tests={}))
 
     others = {"": held.test, "\0reference": held.reference, "\0validation": held.validation}
     named = [*held.clients.items(), *((name, own) for name, own in others.items() if own is not None)]

@@ -17,6 +17,7 @@ from entire.core.weights import Assignment, Weights
 from entire.data import row_digests
 from entire.data.rows import Rows
 from entire.evaluation.assessment import Assessment, Request
+from entire.evaluation.readout import ClientSums
 from entire.server.model_form import ModelForm
 
 
@@ -57,6 +58,10 @@ class Worker(ModelForm, ABC):
     @abstractmethod
     def signed(self, digest: str, count: int, table: Path | None) -> "Worker | None":
         """With only those examples that have the `digest`, if they can be found."""
+
+    def value_sums(self, weights: Weights, request: Request) -> ClientSums:
+        """What it tells about its value."""
+        return ClientSums()
 
     def weights_in(self, file: bytes) -> Weights:
         """Of a saved model."""

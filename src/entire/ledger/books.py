@@ -41,6 +41,7 @@ class Period:
     signed: entries.SignedUp | None = None
     signers: Array = field(default_factory=lambda: np.zeros(0, int))
     closed: entries.PeriodClosed | None = None
+    valuation: entries.Valuation | None = None
     committed: int = 0
     rounds: list[entries.RoundEnded] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -329,6 +330,17 @@ class Books:
         judged = {scores.client for scores in entry.by_client} | entry.personal.keys()
         _require(judged <= self.indexes.keys(), "has figures of an unknown client")
         period.closed, self.open_round = entry, None
+        self._take_values(entry.valuation)
+
+    @_count.register
+    def _valued(self, entry: entries.Valued) -> None:
+        _require(self.period.closed, "values the model of an open period")
+        self._take_values(entry.valuation)
+
+    def _take_values(self, valuation: entries.Valuation | None) -> None:
+        named = {name for one in valuation.clients for name in (one.client, *one.alike)} if valuation else set()
+        _require(named <= self.indexes.keys(), "has the value of an unknown client")
+        self.period.valuation = valuation
 
     def _distinct(self, indexes: Sequence[int]) -> Array:
         _require(len(set(indexes)) == len(indexes), "names a client twice")

@@ -429,6 +429,33 @@ class ColumnUse(Record):
     rise: Estimate
 
 
+class ClientValue(Record):
+    """The rise in held-out loss without a client, and the clients that are `alike` as far as those rows can tell.
+
+    Its `own_rows` are among them, unless their labels seem unrelated to the model's predictions.
+    """
+
+    client: str
+    value: Estimate
+    alike: list[str] = []
+    own_rows: bool = True
+
+
+class Valuation(Record):
+    """The clients from the highest value down, as scored on so many held-out `examples`."""
+
+    method: Literal["estimated", "retrained"]
+    examples: int
+    clients: list[ClientValue]
+
+
+class Valued(Entry):
+    """A closed period's values, which a simulation worked out later. They replace any that it had."""
+
+    kind = "valued"
+    valuation: Valuation
+
+
 class PeriodClosed(Entry):
     """A period's end, with the saved model's metrics.
 
@@ -446,6 +473,7 @@ class PeriodClosed(Entry):
     personal: dict[str, list[float]] = {}
     baselines: list[Baseline] = []
     columns: list[ColumnUse] = []
+    valuation: Valuation | None = None
 
 
 KINDS = {entry.kind: entry for entry in Entry.__subclasses__()}

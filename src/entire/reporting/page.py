@@ -41,7 +41,7 @@ def write_page(folder: Path, title: str, cards: Sequence[Card], parts: Sequence[
     images, ready = {}, painted(charts)
     for chart in charts:
         path = folder / "figures" / f"{chart.name}.svg"
-        if redraw or not path.is_file():
+        if redraw or chart.follows_pay or not path.is_file():
             write_whole(path, ready.get(chart.name) or render(chart))
         images[chart.name] = base64.b64encode(path.read_bytes()).decode()
     write_whole(folder / REPORT, page_text(title, cards, parts, images))

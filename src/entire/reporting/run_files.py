@@ -22,6 +22,7 @@ from entire.reporting.programme import programme_parts
 from entire.reporting.quality import client_rows, quality_parts
 from entire.reporting.screening import screening_part
 from entire.reporting.settings import applying, settings_sheet
+from entire.reporting.values import values_part
 from entire.server.offer import PRIVATE_SIZES
 
 
@@ -75,6 +76,7 @@ def write_run_files(folder: Path, books: Books, *, redraw: bool = True) -> None:
         ),
         Part("Training", charts=[*learning_charts(books), _delivery_chart(books.members)]),
         *quality_parts(books, result),
+        *filter(None, [values_part(books)]),
         Part("Pay", sheets=[contracts_sheet(statement), statement_sheet(statement, most=200)]),
         screening_part(books, statement),
         Part(

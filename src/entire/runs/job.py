@@ -29,6 +29,7 @@ class Job:
     data_digest: str | None = None
     encoding: dict[str, Any] | None = None
     warnings: list[str] = field(default_factory=list)
+    clients: Collection[str] = ()  # Of a simulation: those that have data.
     compares_alone: bool = True  # At the close, clients set the model beside ones of their own.
 
     @property

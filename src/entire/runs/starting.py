@@ -9,6 +9,7 @@ import numpy as np
 
 from entire.config.resolved import ResolvedConfig
 from entire.config.training import part_name
+from entire.core.state import WholeState
 from entire.ledger import entries
 from entire.ledger.books import Books
 from entire.ledger.folder import locked, refuse_if_used
@@ -53,7 +54,15 @@ def versions() -> dict[str, str]:
 
 
 def carry_over(config: ResolvedConfig, books: Books, state: StoredState, learner: Learner) -> None:
-    """The period starts from the model that the last one saved. Call it in the transaction that opens it."""
+    """Call it in the transaction that opens a later period."""
+    carry_model(config, books, state, learner)
+    method = Method.of(config, books.period.opened.noise)
+    GlobalModel(method, config.training, learner, signed_columns(books)[2], state).reweigh()
+    _drop_settled_samples(books, state)
+
+
+def carry_model(config: ResolvedConfig, books: Books, state: WholeState, learner: Learner) -> None:
+    """The period starts from the model that the last one saved."""
     for name, array in initial_state(kept_weights(state, learner.layout.buffers)).items():
         state[name] = array
     state.drop("best/")
@@ -64,9 +73,6 @@ def carry_over(config: ResolvedConfig, books: Books, state: StoredState, learner
         state[RESTARTED] = np.array(books.rounds_completed)
     if books.periods[-2].opened.settings["training"]["aggregator"] != part_name(config.training.aggregator):
         state.drop("memory/")
-    method = Method.of(config, books.period.opened.noise)
-    GlobalModel(method, config.training, learner, signed_columns(books)[2], state).reweigh()
-    _drop_settled_samples(books, state)
 
 
 def _drop_settled_samples(books: Books, state: StoredState) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from entire.config.resolved import ResolvedConfig
+from entire.config.resolved import ResolvedConfig, ResolvedTraining
 from entire.core.arrays import Array
 from entire.core.randomness import Randomness
 from entire.core.weights import Assignment, Weights
@@ -15,6 +15,7 @@ from entire.evaluation.metrics import finite
 from entire.ledger.bookkeeper import Bookkeeper
 from entire.ledger.books import Books
 from entire.ledger.entries import Invited, Refusal, RefusalReason, RoundEnded, StopAsked, StopReason
+from entire.ledger.members import Member
 from entire.ledger.paymaster import Failure, Paymaster, RoundRecord
 from entire.screening.samples import Reservoir, Sample
 from entire.screening.update import Update, UpdateScreen
@@ -148,7 +149,7 @@ class Coordinator:
     def _train(self, record: RoundRecord) -> bool:
         """Says whether the model has advanced."""
         invited = record.invited
-        chances = {index: self._chance(index) for index in invited.indexes}
+        chances = {index: arrival_chance(self._books.members[index], self._training) for index in invited.indexes}
         updates = self._well_formed(*self._replies(invited), record, chances)
         for update, scale in self._screened(updates, record):
             self.model.add(update.client, update.content, chances[update.client], scale)
@@ -205,12 +206,6 @@ class Coordinator:
         if self._ahead:
             self._ahead.replies = None  # Their corrections are out of date.
 
-    def _chance(self, index: int) -> float:
-        """That this invitee's update is here. The floor bounds the weight of a client that returns."""
-        member = self._books.members[index]
-        availability = (member.delivered + 1) / (member.invited + 1)
-        return member.terms.participation * max(availability, self._training.availability_floor)
-
     def _invitations(self, invited: Invited, intake: Intake) -> Iterator[Invitation]:
         """Made one at a time, since each may carry a correction as large as the model."""
         for index in invited.indexes:
@@ -259,6 +254,12 @@ class Coordinator:
         metrics = self._evaluator.measure(self.model.released)
         record.metrics = finite(metrics)
         return math.isfinite(metrics.get("loss", 0))
+
+
+def arrival_chance(member: Member, training: ResolvedTraining) -> float:
+    """That this invitee's update is here. The floor bounds the weight of a client that returns."""
+    availability = (member.delivered + 1) / (member.invited + 1)
+    return member.terms.participation * max(availability, training.availability_floor)
 
 
 def signed_columns(books: Books) -> Array:

@@ -10,6 +10,7 @@ from entire.contracts.money import Terms
 from entire.core.state import State
 from entire.core.weights import Assignment, Weights
 from entire.evaluation.assessment import Assessment, Request
+from entire.evaluation.readout import ClientSums
 from entire.ledger.entries import Payee
 from entire.ledger.paymaster import Failure
 from entire.ledger.receipts import ReceiptSigner
@@ -110,3 +111,8 @@ class Fleet(Protocol):
 
     def assess(self, weights: Weights, requests: Mapping[str, Request]) -> Mapping[str, Assessment]:
         """Put each client's request to it. Those that give no valid answer in time are left out."""
+
+    def value_sums(
+        self, weights: Weights, request: Request, clients: Sequence[str]
+    ) -> Iterable[tuple[str, ClientSums]]:
+        """From those that answer in time. They sum their held-out examples too if the request is to `evaluate`."""

@@ -20,6 +20,7 @@ from entire.core.weights import Assignment, Weights, split
 from entire.evaluation.assessment import Assessment, Request
 from entire.evaluation.differences import Rise
 from entire.evaluation.predictions import EvaluationResult, Intercepts
+from entire.evaluation.readout import ClientSums, Readout
 from entire.ledger.state import StoredState
 from entire.screening.update import UpdateScreen
 from entire.server.combiners import Combiner, Descent, Setup
@@ -69,6 +70,8 @@ class Learner(ModelForm, ABC):
 
     #: How many of the test examples are named clients' rows.
     clients_test_examples = 0
+    #: Each test example's client, where that is known.
+    test_owners: Array | None = None
     #: The numbers of inputs and of outputs, if a personal part has a slope for each input, as on a table.
     table_shape: tuple[int, int] | None = None
     #: What does the arithmetic, in words. A run that goes on with another warns that it rounds differently.
@@ -161,6 +164,14 @@ class Learner(ModelForm, ABC):
     def pooled(self, request: Request, *, largest: bool = False) -> EvaluationResult | None:
         """On the test set: the model that is trained `alone` on all simulated clients' rows, or on the largest's."""
         return None
+
+    def readout(self, weights: Weights) -> Readout | None:
+        """The last layer on the test set."""
+        return None
+
+    def value_sums(self, dataset: int, weights: Weights, request: Request) -> ClientSums:
+        """What a simulated client tells about its value."""
+        return ClientSums()
 
     def shifted(self, weights: Weights, shift: Array) -> Weights | None:
         """With `shift` added to the outputs, if the model can take that in."""

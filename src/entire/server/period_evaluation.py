@@ -1,7 +1,7 @@
 """Evaluate a period's model: on the server's examples during the rounds, and at the clients too at its close."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
 
@@ -25,6 +25,7 @@ from entire.server.learner import Learner
 from entire.server.privacy.policy import privacy_policy
 from entire.server.recipes import training_alone
 from entire.server.selection import best_round, kept_weights
+from entire.server.valuation import is_due_at_close, valuation
 
 # Of a larger federation, only the largest clients train a model of their own, which bounds a simulation's cost.
 MOST_ALONE = 200
@@ -43,16 +44,16 @@ class PeriodEvaluator:
 
     def measure(self, weights: Weights) -> Mapping[str, float]:
         """Real clients are not asked for their intercepts in every round."""
-        return self._learner.evaluate(weights if self._books.is_real else self._centred(weights)[0])
+        return self._learner.evaluate(weights if self._books.is_real else self.centred(weights)[0])
 
     def validate(self, weights: Weights) -> Mapping[str, float]:
-        weights, intercepts = (weights, {}) if self._books.is_real else self._centred(weights)
+        weights, intercepts = (weights, {}) if self._books.is_real else self.centred(weights)
         return self._learner.validate(weights, intercepts, self._config)
 
     def closing(self, state: State, stop_reason: StopReason, *, alone: bool) -> tuple[PeriodClosed, Weights]:
         """With the model that is to be saved, which its figures are of. With `alone`, it is set beside other models."""
         learner, books, units = self._learner, self._books, self._units
-        weights, last_known = self._centred(kept_weights(state, learner.layout.buffers))
+        weights, last_known = self.centred(kept_weights(state, learner.layout.buffers))
         tested, explains = learner.examine(weights), alone and bool(self._features)
         requests = self._final_requests(MOST_ALONE if alone else 0, columns=explains and tested is None)
         assessments = self._ask(weights, requests)
@@ -77,6 +78,7 @@ class PeriodEvaluator:
             own = beside_others("alone", list(listed.values()), units)
             baselines = [constant, own or self._trained("largest", tested), self._trained("pooled", tested)]
             columns = self._columns(weights, tested, listed)
+        is_valued = alone and stop_reason != "diverged" and is_due_at_close(books)
         return PeriodClosed(
             stop_reason=stop_reason,
             metrics=finite(metrics | {PERSONAL + name: value for name, value in personal.items()}),
@@ -90,6 +92,7 @@ class PeriodEvaluator:
             personal={client: parts[client].tolist() for client in sorted(parts)},
             baselines=list(filter(None, baselines)),
             columns=columns,
+            valuation=valuation(learner, self._fleet, self._config, books, weights) if is_valued else None,
         ), weights
 
     def _trained(self, kind: BaselineKind, tested: EvaluationResult | None) -> Baseline | None:
@@ -121,12 +124,13 @@ class PeriodEvaluator:
         are_few = unlisted > 0 and (unlisted < self._floor or self._config.data.group)  # Many rows may be one group's.
         return [client for client in tallies if client != smallest or not are_few]
 
-    def _centred(self, weights: Weights) -> tuple[Weights, Intercepts]:
+    def centred(self, weights: Weights, only: Collection[str] | None = None) -> tuple[Weights, Intercepts]:
         """The model with what the clients' intercepts have in common, and the rest of each.
 
         Clients train with their intercepts, so little pulls the model's own bias into place.
         """
-        if not (intercepts := self._intercepts_at(weights)):
+        intercepts = {name: own for name, own in self._intercepts_at(weights).items() if only is None or name in only}
+        if not intercepts:
             return weights, {}
         common = common_intercept(intercepts.values())
         if (centred := self._learner.shifted(weights, common)) is None:

@@ -76,9 +76,7 @@ class Selection:
         score = self._criterion.sign * metrics.get(self._criterion.metric, math.nan)
         if score > (-math.inf if best is None else float(best)):
             state["best/score"], state["best/round"] = np.array(score), np.array(round_number)
-            state["best/parameters"] = weights.parameters
-            for name, buffer in weights.buffers.items():
-                state[f"best/buffers/{name}"] = buffer
+            keep_best(state, weights)
             waited = 0
         else:
             before = state.get("best/waited")
@@ -90,6 +88,12 @@ class Selection:
 def best_round(state: State) -> int | None:
     number = state.get("best/round")
     return None if number is None else int(number)
+
+
+def keep_best(state: State, weights: Weights) -> None:
+    state["best/parameters"] = weights.parameters
+    for name, buffer in weights.buffers.items():
+        state[f"best/buffers/{name}"] = buffer
 
 
 def keep_instead(state: State, weights: Weights) -> None:

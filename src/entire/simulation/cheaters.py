@@ -9,6 +9,8 @@ from entire.core.arrays import Array
 from entire.core.randomness import Randomness
 from entire.core.state import Scope, State
 from entire.core.weights import Weights
+from entire.evaluation.assessment import Request
+from entire.evaluation.readout import ClientSums
 from entire.learning.simulation import Simulation
 from entire.server.fleet import Round
 from entire.server.learner import Turn
@@ -37,11 +39,17 @@ class Cheaters:
             cheat.substitute(place, sizes, simulation.config.training.batch_size, self._rng("substitute", place))
             for place, cheat in self._cheats.items()
         ]
-        self._work = simulation.work_on(substitutes)
+        self._stand_in = simulation.work_on(substitutes)
 
     def fakes(self, place: int, round_number: int) -> bool:
         cast = self._cast
         return place in self._cheats and cast.randomness.uniform(1, "faking", place, round_number)[0] < cast.faked_share
+
+    def value_sums(self, place: int, weights: Weights, request: Request) -> ClientSums | None:
+        """A cheat sums the examples that it trains on."""
+        if place not in self._cheats:
+            return None
+        return self._stand_in.value_sums(self._substitutes[place], weights, request)
 
     def forge(self, current: Round, turns: Iterable[Turn], overheard: Array | None) -> Iterator[Weights]:
         """Call it in every round, with the last honest change that was made in it."""
@@ -63,7 +71,7 @@ class Cheaters:
 
         def train() -> Array:
             own = Turn(self._substitutes[place], turn.assignment)
-            update = self._work(current.weights, current.local, own)
+            update = self._stand_in.work(current.weights, current.local, own)
             buffers.update(update.buffers)
             return np.asarray(update.parameters - correction)
 

@@ -18,6 +18,7 @@ from entire.core.randomness import Randomness
 from entire.core.state import State
 from entire.core.weights import Weights
 from entire.evaluation.assessment import Assessment, Request
+from entire.evaluation.readout import ClientSums
 from entire.ledger.receipts import ReceiptSigner
 from entire.screening.repetition import Work
 from entire.server.fleet import Answer, Invitation, Reply, Round
@@ -130,6 +131,14 @@ class SimulatedFleet:
     def assess(self, weights: Weights, requests: Mapping[str, Request]) -> dict[str, Assessment]:
         answers = {name: self._learner.assess(self._indices[name], weights, asked) for name, asked in requests.items()}
         return {client: answer for client, answer in answers.items() if answer}
+
+    def value_sums(
+        self, weights: Weights, request: Request, clients: Sequence[str]
+    ) -> Iterator[tuple[str, ClientSums]]:
+        for client in clients:
+            place = self._indices[client]
+            forged = self._cheaters and self._cheaters.value_sums(place, weights, request)
+            yield client, forged or self._learner.value_sums(place, weights, request)
 
     def notify(self, event: str, clients: Sequence[str]) -> None:
         """Simulated clients keep no books."""

@@ -22,6 +22,7 @@ from entire.evaluation.assessment import Assessment, Request
 from entire.evaluation.differences import Rise
 from entire.evaluation.metrics import Units
 from entire.evaluation.predictions import EvaluationResult, Intercepts
+from entire.evaluation.readout import ClientSums, Readout
 from entire.ledger.model_files import MODEL_PLAN, FrozenNote
 from entire.ledger.state import StoredState
 from entire.screening.examiner import bytes_a_client
@@ -41,6 +42,7 @@ from entire.torch.network import Network
 from entire.torch.personal import shifted
 from entire.torch.preflight import server_trial, validation
 from entire.torch.preflight.client_trial import LocalWork
+from entire.torch.readout import readout, value_sums
 from entire.torch.reference import ReferenceExamples
 from entire.torch.trainer import learnt_norms
 from entire.torch.workers import Workers
@@ -78,7 +80,7 @@ class TorchLearner(NetworkForm, Learner):
     def __post_init__(self) -> None:
         self.layout, self.clients_test_examples = self.network.layout, self.evaluator.clients_examples
         self.arithmetic = self.clients.workers.arithmetic if self.clients else ""
-        self._first = self.network.read()
+        self._first, self.test_owners = self.network.read(), self.evaluator.owners
         if "features" in (self.encoding or {}) and self.config.model.name in _RIDGES:
             first, *_, last = self.layout.shapes.values()
             self.table_shape = first[1], last[0]
@@ -145,6 +147,14 @@ class TorchLearner(NetworkForm, Learner):
         self.network.load(self._first)
         weights = trained_alone(self.network, rows, work.loss, request.local, request.alone, work.own_loop)
         return self.examine(weights) if weights else None
+
+    def readout(self, weights: Weights) -> Readout | None:
+        return readout(self.network, weights, self.evaluator.test, self.evaluator.loss, self.test_owners)
+
+    def value_sums(self, dataset: int, weights: Weights, request: Request) -> ClientSums:
+        clients = self._clients
+        examples = clients.workers.trainer.datasets[dataset], clients.held_out.get(dataset)
+        return value_sums(self.network, weights, *examples, clients.work.loss, request)
 
     def shifted(self, weights: Weights, shift: Array) -> Weights | None:
         return shifted(self.network, weights, shift)

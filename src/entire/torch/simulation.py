@@ -8,12 +8,17 @@ from typing import Any
 from torch import nn
 
 from entire.config.loading import changed
+from entire.config.resolved import LocalTraining
 from entire.config.schema import Config
 from entire.core.arrays import Array
 from entire.core.errors import InputError, cannot_train, error_context, suggestion
+from entire.core.weights import Weights
 from entire.data.commitments import commitment
 from entire.data.examples import AnyDataset, are_plain_rows, data_digest, packed, reading, size
-from entire.learning.simulation import Simulation, Substitute, TurnWork, needs_commitments
+from entire.evaluation.assessment import Request
+from entire.evaluation.readout import ClientSums
+from entire.learning.simulation import Simulation, StandIn, Substitute, needs_commitments
+from entire.server.learner import Turn
 from entire.torch.evaluation import Evaluator, Metric
 from entire.torch.fast.trainer_selection import choose_trainer
 from entire.torch.fork_safety import forks_are_spoilt
@@ -24,7 +29,9 @@ from entire.torch.network import Network, device_named
 from entire.torch.objective import Objective
 from entire.torch.own_loop import OwnLoop
 from entire.torch.preflight.client_trial import LocalWork
+from entire.torch.readout import value_sums
 from entire.torch.substitutes import dataset_of
+from entire.torch.trainer import Trainer
 from entire.torch.warm_start import warm_started
 from entire.torch.workers import Workers
 
@@ -33,6 +40,19 @@ _NO_WORKERS = (
     "For training.workers to count, start the run in a fresh process."
 )
 _TOO_FEW_TO_TEST = "The clients hold out fewer than data.min_count = {} {} in all, so the model is not tested."
+
+
+@dataclass(frozen=True)
+class _StandIn:
+    trainer: Trainer
+    network: Network
+    loss: Loss
+
+    def work(self, weights: Weights, local: LocalTraining, turn: Turn) -> Weights:
+        return self.trainer.train(weights, local, [turn])[0]
+
+    def value_sums(self, dataset: int, weights: Weights, request: Request) -> ClientSums:
+        return value_sums(self.network, weights, self.trainer.datasets[dataset], None, self.loss, request)
 
 
 @dataclass(frozen=True)
@@ -58,10 +78,10 @@ class SimulatedNetwork:
     def simulation(self, config: Config) -> Simulation:
         learner = self._learner(config, warnings := list[str]())
 
-        def work_on(substitutes: Sequence[Substitute]) -> TurnWork:
+        def work_on(substitutes: Sequence[Substitute]) -> StandIn:
             datasets = packed([dataset_of(one, list(self.datasets.values())) for one in substitutes])
             trainer = choose_trainer(learner.network, datasets, self.loss, self.own_loop)
-            return lambda weights, local, turn: trainer.train(weights, local, [turn])[0]
+            return _StandIn(trainer, learner.network, self.loss)
 
         named = self._all_datasets()
         with ThreadPoolExecutor(1) as beside:  # Hashing leaves Python's lock free.

@@ -20,6 +20,7 @@ from entire.data.commitments import commitment, signed_part
 from entire.data.examples import AnyDataset, Examples, group_count, packed, size
 from entire.data.row_digests import marks
 from entire.evaluation.assessment import Assessment, Request
+from entire.evaluation.readout import ClientSums
 from entire.learning.worker import Worker
 from entire.torch.assessment import assess
 from entire.torch.copies import as_array
@@ -28,6 +29,7 @@ from entire.torch.model_form import NetworkForm
 from entire.torch.network import Network
 from entire.torch.own_loop import OwnLoop
 from entire.torch.preflight.client_trial import LocalWork, Rehearsal
+from entire.torch.readout import value_sums
 from entire.torch.trainer import PlainTrainer
 
 _GENTLE_RATE = 1e-4  # The run's own is chosen after sign-up.
@@ -67,6 +69,9 @@ class NetworkWorker(NetworkForm, Worker):
     def assess(self, weights: Weights, request: Request) -> Assessment:
         examples = self._dataset, self._held_out()
         return assess(self.network, weights, *examples, self._loss, request, self._own_loop, self._encoding)
+
+    def value_sums(self, weights: Weights, request: Request) -> ClientSums:
+        return value_sums(self.network, weights, self._dataset, self._held_out(), self._loss, request)
 
     def rehearse(self, asked: LocalSection) -> tuple[float, list[str]]:
         """From one step, or from one epoch of a loop of the client's own."""

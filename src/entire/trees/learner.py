@@ -18,6 +18,7 @@ from entire.evaluation.assessment import Assessment, Request
 from entire.evaluation.differences import Rise
 from entire.evaluation.metrics import Units
 from entire.evaluation.predictions import EvaluationResult, Intercepts
+from entire.evaluation.readout import ClientSums, Readout
 from entire.learning.choice import network_setting
 from entire.learning.holdings import Holdings
 from entire.server.combiners import Setup
@@ -30,6 +31,7 @@ from entire.trees.form import ForestForm
 from entire.trees.grower import Grower
 from entire.trees.held_out import HeldOut
 from entire.trees.message import empty_message, most_bytes
+from entire.trees.readout import readout
 from entire.trees.screen import TreeScreen
 from entire.trees.worker import TreeWorker
 
@@ -48,6 +50,7 @@ class TreeLearner(ForestForm, Learner):
             for rows, owners in ((held.test, held.test_owners), (held.validation, held.validation_owners))
         )
         self.clients_test_examples = self._test.clients_rows if self._test else 0
+        self.test_owners = held.test_owners
         self.table_shape = encoding.width, encoding.outputs
 
     def first_weights(self, config: ResolvedConfig) -> Weights:
@@ -92,6 +95,12 @@ class TreeLearner(ForestForm, Learner):
             everyones = np.concatenate([own.rows for own in self._held.clients.values()])
             rows = Rows(rows.inputs, rows.targets, everyones, rows.groups)
         return self._test.result(grown_alone(self.shape, rows, request.alone.rounds, request.local.class_weights))
+
+    def readout(self, weights: Weights) -> Readout | None:
+        return readout(self.forest(weights), self._test.rows, self.test_owners) if self._test else None
+
+    def value_sums(self, dataset: int, weights: Weights, request: Request) -> ClientSums:
+        return self._workers[dataset].value_sums(weights, request)
 
     def check(self, config: Config) -> list[str]:
         if setting := network_setting(config):

@@ -9,11 +9,13 @@ from entire.core.errors import InputError
 from entire.core.weights import Assignment, Weights
 from entire.data.rows import Rows
 from entire.evaluation.assessment import Assessment, Request
+from entire.evaluation.readout import ClientSums, Summing
 from entire.learning.worker import RowsWorker
 from entire.trees.client import Client
 from entire.trees.forest import Forest
 from entire.trees.form import ForestForm
 from entire.trees.held_out import assess
+from entire.trees.readout import readout
 
 
 class TreeWorker(ForestForm, RowsWorker):
@@ -34,6 +36,11 @@ class TreeWorker(ForestForm, RowsWorker):
     def assess(self, weights: Weights, request: Request) -> Assessment:
         self._class_weights(request.local)
         return assess(self.encoding, self.forest(weights), self.rows, self._held_out, request)
+
+    def value_sums(self, weights: Weights, request: Request) -> ClientSums:
+        self._class_weights(request.local)
+        forest, held_out = self.forest(weights), self._held_out if request.evaluate else None
+        return Summing.of(request).client(readout(forest, self.rows), readout(forest, held_out) if held_out else None)
 
     def rehearse(self, asked: LocalSection) -> tuple[float, list[str]]:
         """The first round prepares the rows, and takes longest."""

@@ -98,6 +98,10 @@ class Disclosure:
         yield f"In each round: {update}{intercept}."
         if not plan.private:
             yield "At the close: scores on your held-out rows, as sums and pooled counts, also with a column shuffled."
+            yield (
+                "Once, at the close: the loss's gradient and curvature in the model's last layer, summed over your "
+                "training rows and over your held-out rows. They tell what you add to the model, and change no pay."
+            )
             yield "Before sign-up: your headers, and this summary of your training rows."
 
     def _summary_sheet(self) -> Sheet:

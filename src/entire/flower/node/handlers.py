@@ -14,6 +14,7 @@ from flwr.common.constant import ErrorCode
 from entire.core.errors import InputError
 from entire.core.text import visible
 from entire.core.weights import Assignment, PersonalUpdate, Weights
+from entire.evaluation.assessment import Request
 from entire.flower import messages
 from entire.flower.node.job import AppParts, NodeJob
 from entire.flower.node.receipts import keep
@@ -60,6 +61,7 @@ def add_handlers(
     app.query(messages.NOTICE)(_discreet(client.take_notice))
     app.train(messages.TRAIN)(_discreet(client.train))
     app.evaluate(messages.ASSESS)(_discreet(client.assess))
+    app.evaluate(messages.VALUE)(_discreet(client.tell_value))
 
 
 def _discreet(handle: Callable[[RecordDict, NodeConfig], RecordDict]) -> Callable[[Message, Context], Message]:
@@ -132,13 +134,20 @@ class Handlers:
         return messages.pack(reply, changes={"all": update.parameters}, buffers=update.buffers, personal=personal)
 
     def assess(self, content: RecordDict, config: NodeConfig) -> RecordDict:
+        worker, weights, request = self._asked(content, config)
+        return messages.pack(worker.assess(weights, request))
 
+    def tell_value(self, content: RecordDict, config: NodeConfig) -> RecordDict:
+        worker, weights, request = self._asked(content, config)
+        told = vars(worker.value_sums(weights, request))
+        return messages.pack(None, **{name: sums.arrays() for name, sums in told.items() if sums})
+
+    def _asked(self, content: RecordDict, config: NodeConfig) -> tuple[Worker, Weights, Request]:
         _refuse_exact_figures(config)
         question = read_body(content, messages.Question)
         job = NodeJob(self.app, config, question.table, question.request.min_count)
         weights = _received(content, job.worker, job.worker.frozen_digest() == question.frozen)
-        request = question.request.model_copy(update={"min_count": job.min_count})
-        return messages.pack(job.worker.assess(weights, request))
+        return job.worker, weights, question.request.model_copy(update={"min_count": job.min_count})
 
     def _acknowledgement(self, has_frozen: bool) -> messages.Acknowledgement:
         assesses = self.app.data is None or self.app.test is not None

@@ -69,6 +69,7 @@ class Signature(BaseModel):
     encoding: dict[str, Any] | None
     is_open: bool = True
     updates: int = 0
+    valuations: int = 0
 
 
 class NodeState(BaseModel):

@@ -23,6 +23,7 @@ _REPLIES = {
     messages.MENU: "Your answer to the menu",
     messages.TRAIN: "A round's work",
     messages.ASSESS: "Scores on your held-out rows",
+    messages.VALUE: "Sums that tell what you add to the model",
 }
 Tell = Callable[[str], None]
 

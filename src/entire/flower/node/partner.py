@@ -29,6 +29,7 @@ from entire.ledger.receipt_file import read_line
 from entire.tables.options import header_key
 
 _MOST_ENCODINGS = 20  # Sign-up fits it anew for each partner that drops out, and after a crash.
+_MOST_VALUATIONS = 3  # One in a period, which a crash at the close repeats. Many would average their blur away.
 _MOST_REPEATS = 50  # Of rounds that a crash cut short.
 
 
@@ -44,6 +45,7 @@ class Partner:
             f"query.{messages.NOTICE}": self._take_notice,
             f"train.{messages.TRAIN}": self._train,
             f"evaluate.{messages.ASSESS}": self._assess,
+            f"evaluate.{messages.VALUE}": self._tell_value,
             f"query.{messages.OUTCOME}": self._take_outcome,
         }
 
@@ -165,6 +167,15 @@ class Partner:
         reply = self._handlers.assess(content, self._config)
         self._keep_scores(messages.body_of(reply, Assessment), question.table)
         return reply
+
+    def _tell_value(self, content: RecordDict) -> RecordDict:
+        question = read_body(content, messages.Question)
+        signed = self._as_signed(question.table, question.request.local)
+        self._refuse_if_private()
+        if signed.valuations >= _MOST_VALUATIONS:
+            raise InputError("The server keeps asking for the sums that tell this node's value. Ask the operator why.")
+        self._home.note(signed=signed.model_copy(update={"valuations": signed.valuations + 1}))
+        return self._handlers.tell_value(content, self._config)
 
     def _take_outcome(self, content: RecordDict) -> RecordDict:
         outcome = read_body(content, messages.Outcome)

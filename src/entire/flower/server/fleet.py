@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import fields
 from functools import cached_property
 
 import numpy as np
@@ -17,6 +18,7 @@ from entire.core.arrays import Array
 from entire.core.state import Scope, State
 from entire.core.weights import Weights
 from entire.evaluation.assessment import Assessment, Request
+from entire.evaluation.readout import ClientSums, Sums
 from entire.flower import messages
 from entire.flower.server.inbox import UNREADABLE, Allowance
 from entire.flower.server.invitations import Invited
@@ -165,6 +167,16 @@ class FlowerFleet:
                 found[client] = Assessment(intercept=last.tolist())
         return found
 
+    def value_sums(
+        self, weights: Weights, request: Request, clients: Sequence[str]
+    ) -> Iterator[tuple[str, ClientSums]]:
+        online, model = self._transport.online(), self._packed(weights)
+        question = messages.Question(table=self._table, request=request, frozen=self._frozen)
+        outgoing = (Outgoing(one, online[one], self._with(model, one, question)) for one in clients if one in online)
+        for client, content in self._transport.exchange(f"evaluate.{messages.VALUE}", outgoing, self._seconds):
+            if isinstance(content, RecordDict):
+                yield client, ClientSums(_sums_in(content, "training"), _sums_in(content, "held_out"))
+
     def train_ahead(self, likely: Round, invitations: Iterable[Invitation]) -> None:
         """A node is only ever asked for work that the ledger has promised to pay."""
 
@@ -253,6 +265,13 @@ class FlowerFleet:
         except Exception:  # Bytes from a stranger can make a parser raise nearly anything.
             return UNREADABLE
         return Weights(changes["all"], buffers)
+
+
+def _sums_in(content: RecordDict, group: str) -> Sums | None:
+    with suppress(Exception):  # Bytes from a stranger can make a parser raise nearly anything.
+        if set(content.array_records[group]) == {one.name for one in fields(Sums)}:
+            return Sums.read(messages.arrays_of(content, group))
+    return None
 
 
 def _allowance(learner: Learner) -> Allowance:

@@ -31,7 +31,7 @@ def simulated_job(
         Cheaters(cast, simulation) if cast.kinds else None,
     )
     warnings = [*_naming_cheats(cast, names), *simulation.warnings]
-    return Job(config, learner, fleet, simulation.data_digest, encoding, warnings)
+    return Job(config, learner, fleet, simulation.data_digest, encoding, warnings, names)
 
 
 def _naming_cheats(cast: Cast, names: Sequence[str]) -> list[str]:

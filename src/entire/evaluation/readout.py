@@ -1,0 +1,232 @@
+"""A model's last layer on some rows, and the sums over them from which each client's value is worked out."""
+
+import hashlib
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from entire.core.arrays import Array
+from entire.core.groups import count_groups, groups_at
+from entire.evaluation.assessment import Request
+from entire.evaluation.differences import by_group
+from entire.evaluation.predictions import Classified, Estimated, Predictions, Timed
+
+_MOST_NUMBERS, _MOST_UNITS = 2**18, 256  # In one matrix for each output, and in a row.
+_ROWS_AT_ONCE, _MOST_MIXES = 1024, 2048
+_LEAST_CURVATURE = 0.4  # Times the gradient's square, since a confident mistake has none of its own.
+_COUPLING = 1.5  # Each of many classes has its own matrices, which leave out how the classes act on each other.
+_LARGEST = 1e15
+
+
+@dataclass(frozen=True)
+class Readout:
+    """`units_at` gives the last layer's inputs for some of the rows, by (row, output or all outputs, unit).
+
+    `owners` names each row's client, where that is known.
+    """
+
+    predictions: Predictions
+    units_at: Callable[[Array], Array]
+    groups: Array | None = None
+    owners: Array | None = None
+
+    @cached_property
+    def terms(self) -> tuple[Array, Array]:
+        """The loss's gradient and curvature, by (row, output). Two classes have one output."""
+        told = self.predictions
+        if isinstance(told, Estimated):
+            return 2 * (told.predictions - told.labels)[:, None], np.full((len(told.labels), 1), 2.0)
+        if isinstance(told, Timed):
+            expected = told.cox(told.risks)[1][:, None]
+            gradients = expected - told.events[:, None]
+            return gradients, np.maximum(expected, _LEAST_CURVATURE * gradients**2)
+        classes = np.arange(told.chances.shape[1])[int(told.chances.shape[1] == 2) :]
+        chances = told.chances[:, classes]
+        gradients = chances - (told.labels[:, None] == classes)
+        return gradients, np.maximum(chances * (1 - chances), _LEAST_CURVATURE * gradients**2)
+
+
+def most_units(outputs: int) -> int:
+    return min(_MOST_UNITS, math.isqrt(_MOST_NUMBERS // outputs) - 1)
+
+
+def narrowed(units: Array, outputs: int) -> Array:
+    """Too many units are mixed into fewer, in the same way everywhere."""
+    width, most = units.shape[-1], most_units(outputs)
+    return units if width <= most else np.asarray(units @ _mixing(width, most))
+
+
+@lru_cache(1)
+def _mixing(width: int, most: int) -> Array:
+    return np.random.RandomState(0).choice(np.array([-1, 1], np.float32), (width, most)) / math.sqrt(most)
+
+
+@dataclass(frozen=True)
+class Sums:
+    """Over some `examples`, for each output: the loss's `gradient` in the last layer, and its `curvature`.
+
+    Held-out ones have the `scatter` of their gradients too, and are `explained` unless the labels seem unrelated to
+    the predictions. Each matrix is told by rows, as the R of RᵀR.
+    """
+
+    examples: int
+    gradient: Array
+    curvature: Array
+    scatter: Array
+    explained: bool = True
+
+    def arrays(self) -> dict[str, Array]:
+        return {name: np.asarray(part) for name, part in vars(self).items()}
+
+    @classmethod
+    def read(cls, told: Mapping[str, Array]) -> "Sums | None":
+        """They may be a stranger's."""
+        if told.keys() != cls.__dataclass_fields__.keys() or not all(_is_sound(part) for part in told.values()):
+            return None
+        examples, gradient, curvature, scatter, explained = (told[name] for name in cls.__dataclass_fields__)
+        if examples.shape or explained.shape or examples < 1 or gradient.ndim != 2 or not gradient.size:
+            return None
+        outputs, units = gradient.shape
+        fit = (
+            one.ndim == 3 and one.shape[::2] == gradient.shape and len(one[0]) <= units for one in (curvature, scatter)
+        )
+        if units > most_units(outputs) + 1 or not all(fit):
+            return None
+        return cls(int(examples), *(one.astype(float) for one in (gradient, curvature, scatter)), bool(explained))
+
+
+def _is_sound(array: Array) -> bool:
+    return array.dtype.kind in "bif" and bool((np.abs(array.astype(float)) < _LARGEST).all())
+
+
+@dataclass(frozen=True)
+class ClientSums:
+    """All that a client tells about its value."""
+
+    training: Sums | None = None
+    held_out: Sums | None = None
+
+
+@dataclass(frozen=True)
+class Summing:
+    """How a holder of rows sums them. With a `personal` intercept, only what varies within the holder counts."""
+
+    min_count: int = 1
+    class_weights: Sequence[float] | None = None
+    personal: bool = False
+
+    @classmethod
+    def of(cls, request: Request) -> "Summing":
+        return cls(request.min_count, request.local.class_weights, request.local.personalise)
+
+    def client(self, training: Readout | None, held_out: Readout | None) -> ClientSums:
+        return ClientSums(training and self.sums(training), held_out and self.sums(held_out, is_held_out=True))
+
+    def sums(self, readout: Readout, rows: Array | None = None, *, is_held_out: bool = False) -> Sums | None:
+        """None if the rows are too few, or the model has diverged."""
+        told, rows = readout.predictions, np.arange(len(readout.terms[0])) if rows is None else rows
+        groups, is_timed = groups_at(readout.groups, rows), isinstance(told, Timed)
+        people = count_groups(groups, np.ones(len(rows), bool))
+        if (count_groups(groups, told.events[rows]) if isinstance(told, Timed) else people) < self.min_count:
+            return None
+        gradients, curvatures = (part[rows] for part in readout.terms)
+        if self.class_weights and isinstance(told, Classified) and not is_held_out:
+            weights = np.array(self.class_weights)[told.labels[rows], None]
+            gradients, curvatures = weights * gradients, weights * curvatures
+        outputs, pieces = gradients.shape[1], _pieces(len(rows), groups)
+        kept, gradient, curvature, scatter = self._kept(readout, rows, pieces), 0.0, _Rows(), _Rows()
+        for piece in pieces:
+            units = readout.units_at(rows[piece])
+            units = narrowed(units if kept is None else np.where(kept[0], units, kept[1]), outputs)
+            units = np.concatenate([np.ones((*units.shape[:2], 1)), units], axis=2)
+            each = gradients[piece, :, None] * units
+            gradient += each.sum(axis=0)
+            curvature.add(np.sqrt(curvatures[piece, :, None]) * units)
+            if is_held_out:
+                scatter.add(by_group(each, groups_at(groups, piece)))
+        if not _is_sound(gradient := np.asarray(gradient)) or not _is_sound(curvature.rows):
+            return None
+        parts = [gradient[:, None], curvature.rows, scatter.rows if is_held_out else curvature.rows[:, :0]]
+        if self.personal or is_timed:
+            moments = np.einsum("kr,kru->ku", parts[1][:, :, 0], parts[1])
+            parts = [part - part[:, :, :1] * (moments / (moments[:, :1] + 1e-30))[:, None] for part in parts]
+        parts[1:] = [self._blurred(part, people) * math.sqrt(_COUPLING if outputs > 1 else 1) for part in parts[1:]]
+        narrow = [part.astype(np.float32) for part in parts]
+        return Sums(len(rows), narrow[0][:, 0], narrow[1], narrow[2], not is_held_out or is_explained(told, rows))
+
+    def _kept(self, readout: Readout, rows: Array, pieces: Sequence[Array]) -> tuple[Array, Array] | None:
+        """Which units may be told, and each one's usual value. One in which few rows stand out would show those."""
+        if self.min_count == 1:
+            return None
+        usual, unusual = np.median(readout.units_at(rows[pieces[0]]), axis=0), 0
+        for piece in pieces:
+            differs = (readout.units_at(rows[piece]) != usual).astype(np.int32)
+            unusual += (by_group(differs, groups_at(readout.groups, rows[piece])) > 0).sum(axis=0)
+            if np.all(unusual >= self.min_count):
+                return None
+        return np.asarray(unusual >= self.min_count), usual
+
+    def _blurred(self, rows: Array, people: int) -> Array:
+        """An exact matrix of few rows would give them away. This one is of a random mix of all for each `min_count`.
+
+        It is right on average. The mix follows from the rows, so nobody else knows it, and asking again gives the same.
+        """
+        if self.min_count == 1 or not rows.size:
+            return rows
+        rng = np.random.default_rng(list(hashlib.sha256(rows.tobytes()).digest()))
+        mixes = min(people // self.min_count, _MOST_MIXES)
+        return np.asarray(np.linalg.qr(rng.standard_normal((mixes, rows.shape[1])) @ rows / math.sqrt(mixes), "r"))
+
+
+class _Rows:
+    """Rows for each output. Once they outnumber the units, fewer with the same RᵀR stand for them."""
+
+    def __init__(self) -> None:
+        self._few, self._products = list[Array](), np.zeros(())
+
+    def add(self, rows: Array) -> None:
+        self._few.append(rows.swapaxes(0, 1))
+        if self._products.ndim or sum(one.shape[1] for one in self._few) > rows.shape[2]:
+            self._products, self._few = self._products + sum(map(products, self._few)), []
+
+    @cached_property
+    def rows(self) -> Array:
+        return np.concatenate(self._few, axis=1) if self._few else root(self._products)
+
+
+def products(rows: Array) -> Array:
+    """RᵀR, for each output."""
+    rows = np.ascontiguousarray(rows, float)
+    return np.asarray(rows.swapaxes(1, 2) @ rows)
+
+
+def root(matrices: Array) -> Array:
+    """An R for each RᵀR."""
+    if not np.isfinite(matrices).all():
+        return matrices
+    strengths, axes = np.linalg.eigh(matrices)
+    return np.asarray(np.sqrt(strengths.clip(min=0))[:, :, None] * axes.swapaxes(1, 2))
+
+
+def _pieces(count: int, groups: Array | None) -> list[Array]:
+    """No group is split."""
+    if groups is None:
+        return np.split(np.arange(count), range(_ROWS_AT_ONCE, count, _ROWS_AT_ONCE))
+    order = np.argsort(groups, kind="stable")
+    cuts = np.unique(np.searchsorted(groups[order], groups[order][::_ROWS_AT_ONCE]))
+    return np.split(order, cuts[1:])
+
+
+def is_explained(told: Predictions, rows: Array) -> bool:
+    """Whether these rows' predictions do no worse than their mean would. Rows of one class cannot show otherwise."""
+    if isinstance(told, Estimated):
+        return bool(told.losses()[rows].mean() <= np.mean((told.labels[rows] - told.predictions[rows].mean()) ** 2))
+    if isinstance(told, Timed):
+        own = Timed(told.risks[rows], told.times[rows], told.events[rows])
+        return own.cox(own.risks)[0] <= own.cox(0 * own.risks)[0]
+    chances, labels = told.chances[rows], told.labels[rows]
+    constant = Classified(np.broadcast_to(chances.mean(axis=0), chances.shape), labels)
+    return bool((labels == labels[0]).all() or Classified(chances, labels).losses().sum() <= constant.losses().sum())

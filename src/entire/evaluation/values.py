@@ -1,0 +1,123 @@
+"""Each client's value: the rise in held-out loss without it, from one Newton step or from retrained models."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from entire.core.arrays import Array
+from entire.evaluation.differences import Z, around, by_group
+from entire.evaluation.predictions import EvaluationResult
+from entire.evaluation.readout import Sums, is_explained, products, root
+from entire.ledger.entries import ClientValue, Estimate, Valuation
+
+_PRIOR = 1.0  # The precision of each of the last layer's weights.
+_ALL_PAIRS, _NEIGHBOURS = 50, 5  # Of more clients, each is compared with so many on each side in the ranking.
+
+
+@dataclass(frozen=True)
+class _Found:
+    """A value, with the `noise` whose distance from another's is the deviation of the two values' difference."""
+
+    estimate: Estimate
+    noise: Array
+    own_rows: bool = True
+
+
+def estimated(training: Mapping[str, Sums], held_out: Mapping[str, Sums]) -> Valuation | None:
+    """Without a client, nothing balances the others' gradients, and the last layer moves by H⁻¹·g (Cook 1977).
+
+    Held-out sums are by their owner, which is "" for the server.
+    """
+    shapes = Counter(one.gradient.shape for one in training.values())
+    shape = held_out[""].gradient.shape if "" in held_out else max(shapes, key=shapes.__getitem__, default=None)
+    training, held_out = (
+        {name: one for name, one in part.items() if one.gradient.shape == shape} for part in (training, held_out)
+    )
+    if len(training) < 2 or not held_out or shape is None:
+        return None
+    curvature = _PRIOR * np.eye(shape[1]) + sum(products(one.curvature) for one in training.values())
+    whole = Sums(
+        sum(one.examples for one in held_out.values()),
+        np.sum([one.gradient for one in held_out.values()], axis=0, dtype=float),
+        root(np.asarray(sum(products(one.curvature) for one in held_out.values()))),
+        root(np.asarray(sum(products(one.scatter) for one in held_out.values()))),
+    )
+    found = {}
+    for client, sums in training.items():
+        try:
+            step = np.linalg.solve(curvature - products(sums.curvature), sums.gradient[:, :, None])
+        except np.linalg.LinAlgError:  # A client's false sums can be so large that the prior is lost in rounding.
+            continue
+        (total, noise), own = _rise(whole, step), held_out.get(client)
+        examples, variance = whole.examples, noise @ noise
+        if is_apart := bool(own and not own.explained and own.examples < examples):
+            assert own
+            own_total, own_noise = _rise(own, step)
+            total, examples, variance = total - own_total, examples - own.examples, variance - own_noise @ own_noise
+        estimate = around(total / examples, Z * math.sqrt(max(0, variance)) / examples)
+        found[client] = _Found(estimate, noise / examples, not is_apart)
+    return Valuation(method="estimated", examples=whole.examples, clients=_ranked(found))
+
+
+def _rise(sums: Sums, step: Array) -> tuple[float, Array]:
+    total = np.vdot(sums.gradient, step) + np.square(sums.curvature @ step).sum() / 2
+    return float(total), (sums.scatter @ step).ravel()
+
+
+class Retrained:
+    """It sets models that lack one client beside the `whole` one. `owners` names each held-out row's client."""
+
+    def __init__(self, whole: EvaluationResult, owners: Array | None) -> None:
+        self._whole, self._owners, self._found = whole, owners, dict[str, _Found]()
+
+    def add(self, client: str, without: EvaluationResult) -> None:
+        whole, ours, theirs = self._whole, self._whole.predictions, without.predictions
+        if not (ours and theirs):  # A loss of the user's own has no term for each row.
+            self._found[client] = _Found(Estimate(value=without.measured["loss"] - whole.measured["loss"]), np.zeros(0))
+            return
+        rises = theirs.losses() - ours.losses()
+        own = np.zeros(len(rises), bool) if self._owners is None else self._owners == client
+        counted = ~own if own.any() and not own.all() and not is_explained(ours, np.flatnonzero(own)) else own | True
+        mean = float(rises[counted].mean())
+        noise = by_group((rises - mean) * counted, whole.groups) / counted.sum()
+        self._found[client] = _Found(around(mean, Z * math.sqrt(noise @ noise)), noise, bool(counted.all()))
+
+    def valuation(self) -> Valuation:
+        return Valuation(method="retrained", examples=self._whole.examples, clients=_ranked(self._found))
+
+
+def _ranked(found: Mapping[str, _Found]) -> list[ClientValue]:
+    """Two clients are scored on the same rows, so their difference has an interval of its own."""
+    ranked = sorted(name for name in found if math.isfinite(found[name].estimate.high or found[name].estimate.value))
+    ranked.sort(key=lambda name: -found[name].estimate.value)
+    reach = len(ranked) if len(ranked) <= _ALL_PAIRS else _NEIGHBOURS
+
+    def are_alike(one: _Found, other: _Found) -> bool:
+        if not (len(one.noise) and len(other.noise)):
+            return False
+        return bool(abs(one.estimate.value - other.estimate.value) <= Z * np.linalg.norm(one.noise - other.noise))
+
+    return [
+        ClientValue(
+            client=name,
+            value=found[name].estimate,
+            own_rows=found[name].own_rows,
+            alike=[
+                other
+                for other in ranked[max(0, place - reach) : place + reach + 1]
+                if other != name and are_alike(found[name], found[other])
+            ],
+        )
+        for place, name in enumerate(ranked)
+    ]
+
+
+def bounded(sums: Sums, examples: int) -> Sums:
+    """A client weighs no more than the examples that it signed with, whatever it claims now."""
+    if (share := examples / sums.examples) >= 1:
+        return sums
+    gradient, curvature, scatter = share * sums.gradient, math.sqrt(share) * sums.curvature, share * sums.scatter
+    return replace(sums, examples=examples, gradient=gradient, curvature=curvature, scatter=scatter)

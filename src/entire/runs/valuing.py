@@ -1,0 +1,81 @@
+"""`entire.value`: what each client adds to the model. A simulation works it out when it is first asked."""
+
+import os
+from pathlib import Path
+
+from entire.core.errors import InputError
+from entire.core.files import given_path
+from entire.core.progress import progress_bar
+from entire.evaluation.values import Retrained
+from entire.ledger.bookkeeper import keeping_books, read_books, reading
+from entire.ledger.books import Books
+from entire.ledger.entries import Valuation, Valued
+from entire.ledger.folder import locked, require_writable
+from entire.ledger.values import NO_SUMS, NO_TEST, Values, needs_working_out, refuse_values, values_of
+from entire.runs.builders.configured import ConfiguredBuilder
+from entire.runs.job import Job
+from entire.runs.outputs import refresh_outputs
+from entire.runs.resuming import refuse_other_job, settings_to_resume, stored_settings
+from entire.runs.retraining import Retraining
+from entire.server.selection import kept_weights
+from entire.server.valuation import valuation
+
+
+def value(folder: str | os.PathLike[str], *, retrain: bool = False, progress: bool = False) -> Values:
+    """For each client of a run: the rise in held-out loss without it, beside what it earned. No money moves.
+
+    With `retrain`, a simulation trains the model again without each client. What is worked out is kept in the ledger.
+    """
+    books = read_books(out := given_path(folder))
+    refuse_values(books, retrain=retrain)
+    if needs_working_out(books, retrain=retrain):
+        builder = ConfiguredBuilder()
+        config, _ = builder.locate(books, settings_to_resume(books, builder, out), out)
+        refuse_other_job(job := builder.build(config, books), books, out)
+        books = add_values(job, out, retrain=retrain, progress=progress)
+    return values_of(books)
+
+
+def add_values(job: Job, out: Path, *, retrain: bool, progress: bool) -> Books:
+    require_writable(out, "no values were worked out")
+    with locked(out), keeping_books(out) as keeper:
+        books, state, learner = keeper.books, keeper.ledger.state, job.learner
+        refuse_values(books, has_job=True)
+        if not needs_working_out(books, retrain=retrain):
+            return books
+        learner.load(state, out)
+        if retrain:
+            found: Valuation | None = _retrained(job, books, out, progress)
+        else:
+            weights = kept_weights(state, learner.layout.buffers)
+            found = valuation(learner, job.fleet, stored_settings(books, job.config), books, weights)
+        if found is None:
+            raise InputError(f"{NO_SUMS} Retraining needs only a test set.")
+        with keeper.transaction():
+            keeper.post(Valued(valuation=found))
+    refresh_outputs(out, books, "The values were stored")
+    return books
+
+
+def _retrained(job: Job, books: Books, out: Path, progress: bool) -> Valuation:
+    """The model with everyone is trained again too, so that nothing else differs."""
+    learner = job.learner
+    first = learner.evaluate(learner.first_weights(stored_settings(books, job.config)))
+    if "loss" not in first:
+        raise InputError(NO_TEST)
+    start, end = books.periods[0].opened.start_metrics.get("loss"), books.period.latest_metrics.get("loss")
+    if not books.is_configured and start and end and abs(first["loss"] - end) < abs(first["loss"] - start):
+        raise InputError("This model has been trained already. For retraining, pass it as it was before the run.")
+    with reading(out) as ledger:
+        history = list(ledger.unread())
+    clients = [one.client for one in books.members if one.delivered and one.client in job.clients]
+    with progress_bar("Retraining", 1 + len(clients), shown=progress) as advance:
+        whole = learner.examine(Retraining(job, history).weights())
+        assert whole
+        found = Retrained(whole, learner.test_owners)
+        for client in clients:
+            advance()
+            without = learner.examine(Retraining(job, history, client).weights())
+            assert without
+            found.add(client, without)
+    return found.valuation()
