@@ -12,7 +12,7 @@ from sklearn.datasets import load_diabetes
 
 from entire.reporting.charts import Chart, Series, render
 from measure import data_settings, header, parser, row
-from screening_runs import Run, figures
+from screening_runs import UNLIKE, Run, figures
 from tables import heart
 
 PLAIN = ("noise", "zero", "replay", "echo", "scale", "copy")
@@ -68,26 +68,39 @@ class Bench:
         return Run({"data.file": str(file), "data.reference": 150} | settings)
 
     def _honest(self, cases):
-        counts = ("seeds", "updates", "failed", "abstained", "suspended", "held")
+        counts = ("seeds", "updates", "failed", "flagged", "abstained", "suspended", "held")
         header("all honest", *counts, "screened", "not", "widest gap", "weight left out")
         for name, run in cases.items():
             off = self.runs(run.changed(rule="off"))
             if on := self.runs(run, paired=off):
                 clients, gaps = pooled(on), [score(on[seed]) - score(off[seed]) for seed in on]
                 failed, abstained = clients.failed.sum(), clients.abstained.sum() / clients.delivered.sum()
-                totals = (f"{clients.delivered.sum():,}", failed, f"{abstained:.0%}", clients.suspended.sum())
+                found = (failed, clients.flagged.sum(), f"{abstained:.0%}", clients.suspended.sum())
+                totals = (f"{clients.delivered.sum():,}", *found)
                 scores = (mean_score(on), mean_score({seed: off[seed] for seed in on}), f"{max(gaps, key=abs):+.2f}")
                 row(name, len(on), *totals, f"{clients.held.sum():g}", *scores, f"{left_out(clients):.2%}")
 
-    def turned(self):
-        header("a tenth turned", "seeds", "suspended", "updates failed", "reward held", "forfeited", "accuracy", "not")
-        run = self.reference.changed(turned=True)
-        off = self.runs(run.changed(rule="off"))
-        if on := self.runs(run, paired=off):
-            for kind, own in pooled(on).groupby("kind"):
-                shares = (own.failed.sum() / own.delivered.sum(), own.held.sum() / own.reward.sum())
-                suspended, lost = f"{own.suspended.sum()} of {len(own)}", f"{own.forfeited.sum():g}"
-                row(kind, len(on), suspended, *(f"{one:.1%}" for one in shares), lost, mean_score(on), mean_score(off))
+    def unlike(self):
+        turned = dict.fromkeys(range(5, 100, 10), "turned")
+        mixed = dict(zip(range(2, 100, 3), 3 * [*UNLIKE], strict=False))
+        cases = {
+            "a tenth turned": self.reference.changed(unlike=turned),
+            "three of each": self.reference.changed(unlike=mixed),
+            "three of each, IID": self.reference.changed({"data.partition": "iid"}, unlike=mixed),
+        }
+        shares = ("updates failed", "flagged", "left out")
+        header("honest clients", "rule", "images", "seeds", "suspended", "held", *shares, "accuracy", "unscreened")
+        for name, run in cases.items():
+            off = self.runs(run.changed(rule="off"))
+            for rule in ("screen", "no reference"):
+                if not (on := self.runs(run.changed(rule=rule))):
+                    continue
+                scores = (mean_score(on), mean_score(off) if off.keys() == on.keys() else "")
+                for kind, own in pooled(on).groupby("kind"):
+                    totals = (f"{own.suspended.sum()} of {len(own)}", f"{own.held.sum():g}")
+                    counts = (own.failed.sum(), own.flagged.sum(), own.left_out.sum())
+                    parts = (f"{count / own.delivered.sum():.1%}" for count in counts)
+                    row(name, rule, kind, len(on), *totals, *parts, *scores)
 
     def cheats(self):
         header("20% send", "rule", "seeds", "accuracy", "cheats keep", "worst seed", "suspended", "honest lose")
@@ -105,7 +118,7 @@ class Bench:
     def checked(self):
         """The spot checks come at the close, so the same runs show what the screen does alone."""
         by_screen, by_checks = (
-            ("accuracy", "updates failed", "suspended by the screen"),
+            ("accuracy", "updates flagged", "suspended by the screen"),
             ("keep", "utility", "honestly"),
         )
         header("20% send", "seeds", *by_screen, *by_checks, "honest suspended")
@@ -113,8 +126,8 @@ class Bench:
             if runs := self.runs(self.cheating(kind).changed(CHECKED)):
                 clients = pooled(runs)
                 cheats, wrongly = clients[clients.kind == kind], clients[clients.kind == "honest"].suspended.sum()
-                failed, suspended = cheats.failed.sum() / cheats.delivered.sum(), cheats.screen_suspends.mean()
-                shares = (f"{share:.0%}" for share in (failed, suspended, kept(cheats, "screen")))
+                flagged, suspended = cheats.flagged.sum() / cheats.delivered.sum(), cheats.screen_suspends.mean()
+                shares = (f"{share:.0%}" for share in (flagged, suspended, kept(cheats, "screen")))
                 utilities = (f"{utility:.3f}" for utility in self._utilities(runs, kind))
                 row(kind, len(runs), mean_score(runs), *shares, *utilities, wrongly)
 
@@ -166,9 +179,9 @@ def kept(cheats, rule):
 
 
 def left_out(clients):
-    """The share of the unbiased step's weights, ω / q, that failed updates had."""
+    """The share of the unbiased step's weights, ω / q, that stayed out of the model."""
     weights = clients.examples / clients.level
-    return (weights * clients.failed).sum() / (weights * clients.delivered).sum()
+    return (weights * (clients.failed + clients.left_out)).sum() / (weights * clients.delivered).sum()
 
 
 def utility(clients):
@@ -181,7 +194,7 @@ def utility(clients):
 
 
 def main():
-    parts = ("honest", "everyone", "turned", "cheats", "checked", "faking")
+    parts = ("honest", "everyone", "unlike", "cheats", "checked", "faking")
     rules = ("screen", "no reference", "off", "FLTrust", "RFFL")
     arguments = parser(__doc__)
     arguments.add_argument("--heart", type=Path, help="holds the four UCI heart disease files, with a header row")

@@ -14,12 +14,36 @@ import pandas as pd
 
 from entire.config.loading import build_config
 from entire.core.randomness import Randomness
+from entire.data.images import read_images
 from entire.data.rows import Rows
 from entire.ledger.bookkeeper import read_books
+from entire.ledger.verdicts import NO_FIT
 from entire.runs.builders import configured
 from entire.runs.lifecycle import start_or_resume
 from entire.simulation.cheats import cast_cheats
 from screening_peers import PEERS
+
+
+def _digits(images, labels, rng):
+    """Another data set's images with the same labels, enlarged to the same size."""
+    others, digits = read_images("digits", None)[0]
+    chosen = others[[rng.choice(np.flatnonzero(digits == label)) for label in labels]].reshape(-1, 1, 8, 8)
+    places = np.arange(images.shape[-1]) * 8 // images.shape[-1]
+    return chosen[..., places, :][..., places]
+
+
+# Ways in which an honest client's standardised images may be unlike the others'.
+UNLIKE = {
+    "turned": lambda images, **_: np.rot90(images, 1, (-2, -1)),
+    "inverted": lambda images, **_: -images,
+    "shifted": lambda images, **_: np.roll(images, (7, 7), (-2, -1)),
+    "noisy": lambda images, rng, **_: images + rng.normal(0, 2, images.shape),
+    "digits": _digits,
+    "brighter": lambda images, **_: images + 3,
+    "times 0.01": lambda images, **_: images / 100,
+    "times 10": lambda images, **_: images * 10,
+    "times 255": lambda images, **_: images * 255,
+}
 
 
 @dataclass(frozen=True)
@@ -32,7 +56,7 @@ class Run:
     settings: dict = field(default_factory=dict)
     rule: str = "screen"
     examples: int | None = None  # Each client keeps only so many.
-    turned: bool = False  # Every tenth client's images are turned by a quarter.
+    unlike: dict = field(default_factory=dict)  # Kinds of `UNLIKE`, by the clients' places.
 
     def changed(self, settings=None, **changes):
         return replace(self, settings=self.settings | (settings or {}), **changes)
@@ -77,11 +101,12 @@ class _Builder(configured.ConfiguredBuilder):
     def _altered(self, dealt):
         if self.run.examples:
             dealt = {name: own.subset(np.arange(self.run.examples)) for name, own in dealt.items()}
-        if self.run.turned:
-            first = next(iter(dealt.values()))
-            inputs = first.inputs.copy()
-            for own in list(dealt.values())[5::10]:
-                inputs[own.rows] = np.rot90(inputs[own.rows], 1, (-2, -1))
+        if self.run.unlike:
+            clients, rng = list(dealt.values()), np.random.default_rng(self.config.seed)
+            inputs = clients[0].inputs.copy()
+            for place, kind in self.run.unlike.items():
+                rows = clients[place].rows
+                inputs[rows] = UNLIKE[kind](inputs[rows], labels=clients[place].targets[rows], rng=rng)
             dealt = {name: Rows(inputs, own.targets, own.rows) for name, own in dealt.items()}
         return dealt
 
@@ -116,8 +141,15 @@ def _clients(builder, result, books):
         place = builder.places[account.client]
         delivered = [ended for ended in rounds if index in ended.delivered]
         draws = [randomness.uniform(1, "faking", place, ended.round)[0] for ended in delivered if place in kinds]
+        flags = [
+            reason
+            for ended in delivered
+            if ended.verdicts
+            for reason, indexes in ended.verdicts.flagged.items()
+            if index in indexes
+        ]
         yield {
-            "kind": kinds.get(place, "turned" if builder.run.turned and place % 10 == 5 else "honest"),
+            "kind": kinds.get(place, builder.run.unlike.get(place, "honest")),
             "level": account.participation,
             "reward": account.reward,
             "price": account.price,
@@ -126,6 +158,8 @@ def _clients(builder, result, books):
             "delivered": account.delivered,
             "faked": sum(int(draw < config.population.faked_share) for draw in draws),
             "failed": account.failed,
+            "flagged": len(flags),
+            "left_out": len(flags) - flags.count(NO_FIT),
             "abstained": sum(index in ended.verdicts.abstained for ended in delivered if ended.verdicts),
             "earned": float(account.earned),
             "held": float(account.held),

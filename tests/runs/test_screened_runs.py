@@ -10,6 +10,9 @@ from torch import nn
 
 import entire
 from entire.flower.messages import as_sent
+from entire.ledger.bookkeeper import read_books
+from entire.ledger.verdicts import TOO_LARGE
+from entire.reporting.screening import screening_part
 from entire.screening.sample_file import SampleFile
 from flower_grid import examples
 from support import blobs, posted, train
@@ -73,6 +76,17 @@ def test_a_reference_that_does_not_suit_the_model_or_has_changed_is_refused(tmp_
     train(model(), blobs([20] * 2), tmp_path / "run", reference=blobs([100], seed=1)[0], rounds=2)
     with pytest.raises(entire.EntireError, match="has changed"):
         train(model(), blobs([20] * 2), tmp_path / "run", reference=blobs([100], seed=2)[0], rounds=2, resume=True)
+
+
+def test_a_client_with_other_units_is_paid_and_named_in_the_report(tmp_path):
+    torch.manual_seed(0)
+    clients = blobs([40] * 5)
+    clients[2].tensors[0].add_(4 * torch.randn(40, 6)).mul_(1000)
+    result = train(nn.Linear(6, 3), clients, tmp_path, rounds=12)
+    assert (result.held, result.suspended) == (0, ())
+    statement = entire.statement(tmp_path)
+    (sheet,) = screening_part(read_books(tmp_path), statement).sheets
+    assert [row[:2] for row in sheet.rows] == [[statement.clients[2].client, TOO_LARGE]]
 
 
 def silent_change(name, message, reply):

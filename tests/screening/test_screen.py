@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 import pytest
 import torch
+from scipy.optimize import nnls
 from sklearn.datasets import load_digits
 from torch import nn
 from torch.utils.data import TensorDataset
@@ -17,7 +18,7 @@ from entire.ledger import verdicts as reasons
 from entire.ledger.verdicts import Doubt
 from entire.screening import sketch
 from entire.screening.evidence import Evidence, Past
-from entire.screening.geometry import Remainder, texture
+from entire.screening.geometry import Cone, Remainder, texture
 from entire.screening.peers import Usual
 from entire.screening.rules import TESTS, judge
 from entire.screening.screen import Screen
@@ -131,10 +132,6 @@ class Faker:
     def mean_of_others(self, t):
         return np.mean(self.run.changes[t][:CHEAT], axis=0)
 
-    def fake_inputs(self, t):
-        inputs = torch.tensor(self.rng.random((EXAMPLES, 64))).float()
-        return self.run.descent(self.run.models[t], inputs, self.run.targets[:EXAMPLES])
-
     def flipped(self, t):
         return -self.real[t]
 
@@ -184,14 +181,14 @@ def paid_updates(found, client):
 
 
 def untouched(found, clients):
-    return all(not one[n].failed and one[n].scale == 1 for one in found for n in clients)
+    return all(not one[n].reason and one[n].scale == 1 for one in found for n in clients)
 
 
 # How many of the 14 updates may be paid: those that were real, and those that a weak test lets by.
 PLAIN = {"zero": 0, "huge": 0, "overflowing": 0, "rescaled": 1, "extrapolated": 2, "mixed": 3, "echo": 0}
 PLAIN |= {"copy": 1, "late_copy": 0, "mean_of_others": 0}
 NOISY = {"noise": 0, "masked": 1, "tired": 3, "noisy_copy": 0}
-ARTFUL = {"fake_inputs": 0, "flipped": 1, "disguised": 1, "sliver": 1, "whisper": 1}
+ARTFUL = {"disguised": 1, "sliver": 1, "whisper": 1}
 
 
 @pytest.mark.parametrize(("fake", "most"), (PLAIN | NOISY | ARTFUL).items())
@@ -206,6 +203,57 @@ def test_without_a_reference_too(fake, most):
     found = verdicts(screen(reference=False), rounds(fake))
     assert paid_updates(found, CHEAT) <= most + 3 * (fake in NOISY)
     assert untouched(found, range(CHEAT))
+
+
+def grids(inputs):
+    return inputs.reshape(-1, 8, 8)
+
+
+UNLIKE = {
+    "turned": lambda inputs: grids(inputs).rot90(1, (1, 2)),
+    "inverted": lambda inputs: 1 - inputs,
+    "negated": lambda inputs: -inputs,
+    "shifted": lambda inputs: grids(inputs).roll((3, 3), (1, 2)),
+    "noisy": lambda inputs: inputs + torch.randn(inputs.shape, generator=torch.Generator().manual_seed(0)),
+    "other pixels": lambda inputs: inputs[:, np.random.default_rng(0).permutation(64)],
+    "dim": lambda inputs: inputs / 100,
+    "times 16": lambda inputs: inputs * 16,
+    "times 255": lambda inputs: inputs * 255,
+}
+
+
+@cache
+def unlike_rounds(kind, since=0):
+    """The last client trains honestly, from round `since` on inputs of another kind."""
+    run, own = recording(), slice(CHEAT * EXAMPLES, CLIENTS * EXAMPLES)
+    inputs, played = UNLIKE[kind](run.inputs[own]).flatten(1), list(rounds())
+    for weights, sent in played[since:]:
+        sent[CHEAT] = replace(sent[CHEAT], content=Weights(run.descent(weights.parameters, inputs, run.targets[own])))
+    return played
+
+
+@pytest.mark.parametrize("kind", UNLIKE)
+@pytest.mark.parametrize(
+    ("keywords", "since"), [({}, 0), ({}, 3), ({"reference": False}, 0), ({"private": True}, 0)], ids=str
+)
+def test_no_honest_update_on_unlike_data_fails(kind, keywords, since):
+    found = verdicts(screen(**keywords), unlike_rounds(kind, since))
+    assert [one[CHEAT].reason for one in found if one[CHEAT].failed] == []
+    assert untouched(found, range(CHEAT))
+
+
+@pytest.mark.parametrize(
+    ("played", "reason", "scale"),
+    [
+        (lambda: unlike_rounds("negated"), reasons.NO_FIT, 1),
+        (lambda: unlike_rounds("times 255"), reasons.TOO_LARGE, 0),
+        (lambda: rounds("flipped"), reasons.CONTRARY, 0),
+    ],
+)
+def test_what_unlike_data_could_explain_is_paid_and_flagged_and_left_out_if_it_would_harm(played, reason, scale):
+    found = verdicts(screen(), played())
+    assert paid_updates(found, CHEAT) == ROUNDS
+    assert sum((one[CHEAT].reason, one[CHEAT].scale) == (reason, scale) for one in found) > ROUNDS / 2
 
 
 @pytest.mark.parametrize("reference", [True, False])
@@ -309,6 +357,15 @@ def test_proven_clients_of_a_large_federation_are_examined_in_secret_rounds():
     assert len(set(map(tuple, patterns))) > 1
 
 
+def test_the_reference_is_asked_only_about_newcomers_and_in_secret_rounds(monkeypatch):
+    state, asked = {}, []
+    monkeypatch.setattr("entire.screening.screen._LEAST_SAMPLED", 0)
+    for weights, sent in list(rounds())[:5]:
+        (found,) = verdicts(screen(state), [(weights, [replace(one, client=10**6 + one.client) for one in sent])])
+        asked.append(found[10**6].fit is not None)
+    assert asked == [True, True, False, False, False]
+
+
 def test_cheats_who_alone_are_examined_in_a_round_do_not_set_its_usual_size():
     def with_newcomers(run):
         for t, model in enumerate(run.models):
@@ -391,16 +448,28 @@ def test_what_the_close_releases(record, released):
 
 
 @pytest.mark.parametrize(
-    ("fit", "best_fit", "own_texture", "reason"),
-    [(0.05, 0, 0, reasons.NOISE), (0.05, 0.3, 0, None), (0.11, 0, 7, None), (0.28, 0, 1.8, None)],
+    ("textures", "fit", "failures"), [([0] * 8, 0.05, 3), ([1.8, 7] * 4, 0.05, 0), ([1.8] * 8, 0.28, 0)]
 )
-def test_among_updates_of_adamw_only_one_with_neither_texture_nor_fit_is_noise(fit, best_fit, own_texture, reason):
-    """The figures are those of LoRA on MiniLM, whose honest updates have little of either."""
+def test_among_updates_of_adamw_only_a_streak_without_texture_is_noise(textures, fit, failures):
+    """The figures are those of LoRA on MiniLM, whose honest updates have little texture and little fit."""
     usual = Usual(10, 8.8, 128, 9.2, 9.3, 0.97, 0.99, 4.7, 0.9, 0.95, 3.5, fit=0.22, freshness=0.21)
-    left = Remainder(0.99, 0.99, own_texture)
-    evidence = Evidence(0, 128, 9, Past(fit=best_fit), [0] * len(TESTS), floor=3e-4, own=left, left=left, fit=fit)
-    evidence.freshness = 0.0
-    assert judge(Signs(0.089, complete=True, linear=False, alone=False), evidence, usual).verdict.reason == reason
+    signs, suspicion, found = Signs(0.089, complete=True, linear=False, alone=False), [0] * len(TESTS), []
+    for own_texture in textures:
+        left = Remainder(0.99, 0.99, own_texture)
+        evidence = Evidence(0, 128, 9, Past(), suspicion, floor=3e-4, own=left, left=left, fit=fit, freshness=fit)
+        finding = judge(signs, evidence, usual)
+        suspicion = finding.suspicion
+        found += [finding.verdict.reason] * finding.verdict.failed
+    assert found == [reasons.NOISE] * failures
+
+
+def test_a_cone_finds_what_scipy_finds():
+    rng = np.random.default_rng(0)
+    for count in [1, 2, *[10, 16] * 20]:
+        directions = rng.normal(size=(count, 40)) + 2 * rng.normal(size=(count, 3)) @ rng.normal(size=(3, 40))
+        vector = rng.normal(size=count) @ directions + rng.normal(size=40)
+        nearest = nnls(directions.T, vector)[0] @ directions
+        assert Cone(directions).cosine(vector) == pytest.approx(norm(nearest) / norm(vector), abs=1e-3)
 
 
 def test_a_grid_is_the_same_by_a_product_and_by_gathering(monkeypatch):

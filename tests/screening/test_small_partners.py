@@ -37,7 +37,8 @@ def test_no_update_of_a_small_honest_table_fails(cli, tmp_path):
 def test_a_small_table_is_not_held_to_what_large_ones_reach(examples, chance, outcome):
     """The figures are those of an honest update on a table, in which the reference found no news."""
     left = Remainder(0.1, 0.1, 8)
-    evidence = Evidence(0, examples, 0.0022, Past(peak=0.0028, norm=0.0022), [0.0] * len(TESTS), floor=0.001, own=left)
+    past = Past(peak=0.0028, norm=0.0022, fit=0.8)
+    evidence = Evidence(0, examples, 0.0022, past, [0.0] * len(TESTS), floor=0.001, own=left)
     evidence.fit, evidence.flipped_fit, evidence.freshness = 0.59, 0.5, 0
     usual = Usual(5, math.nan, examples=686, norm=0.0022, peak=0.0028, fit=0.67, freshness=0.48)
     assert judge(Signs(chance, complete=True, linear=False, alone=False), evidence, usual).verdict.outcome == outcome

@@ -252,14 +252,13 @@ class Books:
     def _verdicts(self, entry: entries.RoundEnded, verdicts: entries.Verdicts, delivered: Array) -> None:
         faults = {index: reason for reason, indexes in verdicts.failed.items() for index in indexes}
         judged = {*verdicts.abstained, *faults}
-        _require(_among(judged, entry.delivered), "judges an update that did not come")
+        _require(_among(judged.union(*verdicts.flagged.values()), entry.delivered), "judges an update that did not come")
         _require(all(len(column) == len(entry.delivered) for column in verdicts.scores.values()), "lacks a score")
         note = self.members.note_verdicts
         if judged:
             for reason in verdicts.failed:
-                note(
-                    np.array([index for index in faults if faults[index] == reason], int), entry.round, "failed", reason
-                )
+                failed = [index for index in faults if faults[index] == reason]
+                note(np.array(failed, int), entry.round, "failed", reason)
             note(np.array(list(judged - faults.keys()), int), entry.round, "abstained")
             delivered = np.array([index for index in entry.delivered if index not in judged], int)
         note(delivered, entry.round, "passed")

@@ -257,11 +257,13 @@ class Refusal(Record):
 class Verdicts(Record):
     """The screen's findings on a round's updates: who failed, by reason, and on whom it abstained. The rest passed.
 
-    Each of `scores` is a column beside the round's `delivered`.
+    A `flagged` update did not fail, and is only for the operator to look at. Each of `scores` is a column beside the
+    round's `delivered`.
     """
 
     failed: dict[str, list[int]] = {}
     abstained: list[int] = []
+    flagged: dict[str, list[int]] = {}
     scores: dict[str, list[float | None]] = {}
 
 

@@ -104,13 +104,14 @@ class Paymaster:
 
 
 def _as_recorded(delivered: Sequence[int], verdicts: Mapping[int, Verdict]) -> entries.Verdicts:
-    failed = defaultdict(list)
+    failed, flagged = defaultdict[str, list[int]](list), defaultdict[str, list[int]](list)
     for index in delivered:
-        if verdicts[index].failed:
-            failed[str(verdicts[index].reason)].append(index)
+        if (verdict := verdicts[index]).failed or verdict.reason:
+            (failed if verdict.failed else flagged)[str(verdict.reason)].append(index)
     columns = {name: [getattr(verdicts[index], name) for index in delivered] for name in SCORES}
     return entries.Verdicts(
         failed=failed,
+        flagged=flagged,
         abstained=[index for index in delivered if verdicts[index].outcome == "abstained"],
         scores={
             name: [score and round(score, 3) for score in column] for name, column in columns.items() if any(column)

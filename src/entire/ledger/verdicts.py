@@ -85,9 +85,10 @@ class Doubt(NamedTuple):
 class Verdict:
     """The screen's finding on one update. An abstention is used like a pass, but vouches for nothing.
 
-    A client may be told `outcome` and `reason`, never the scores, which are None where they were not
-    measured. `size` is a multiple of the usual norm; `fit` and `freshness` are cosines. An update that is
-    used is first multiplied by `scale`, after its correction is taken off.
+    With a `reason`, an update that did not fail is flagged for the operator, and paid all the same. A client may
+    be told `outcome` and why it failed, never the scores, which are None where they were not measured. `size` is a
+    multiple of the usual norm; `fit` and `freshness` are cosines. An update that is used is first multiplied by
+    `scale`, after its correction is taken off.
     """
 
     outcome: Outcome

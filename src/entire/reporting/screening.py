@@ -1,7 +1,7 @@
 """The report's part on screening: what was checked, what is held and why, and each doubted client's scores."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,7 +36,14 @@ def screening_part(books: Books, statement: Statement) -> Part:
     lines = [*_tally(books), *books.period.opened.unchecked]
     if len(doubted) > len(charted):
         lines.append(f"Scores are drawn for the {len(charted)} most doubted of {len(doubted):,} clients.")
-    return Part("Screening", lines, charts, [*holds_sheets(statement, _MOST_ROWS), *_rulings(books, statement)])
+    if flags := _flags(books, statement):
+        lines.append(
+            "Flagged updates are paid, since honest work on unlike data can look the same. Those that are far too "
+            "large or point against the reference stay out of the model. Ask these clients about their data and its "
+            "units, or have their work repeated."
+        )
+    sheets = [*holds_sheets(statement, _MOST_ROWS), *flags, *_rulings(books, statement)]
+    return Part("Screening", lines, charts, sheets)
 
 
 def scores_charts(books: Books, indexes: list[int]) -> list[Chart]:
@@ -87,6 +94,21 @@ def _scores_chart(index: int, name: str, judged: list[_Judged]) -> Chart:
         series.append(Series("failed", [one.round for one in failed], heights, "crosses"))
     label = "cosine with the reference" if cosines else "size, as a multiple of the usual"
     return Chart(f"scores-{index}", f"Scores of {name[:40]}", "round", label, series)
+
+
+def _flags(books: Books, statement: Statement) -> list[Sheet]:
+    """The clients with more than one flagged update, and the commonest reason."""
+    reasons = defaultdict[int, Counter[str]](Counter)
+    for ended in (ended for period in books.periods for ended in period.rounds):
+        for reason, indexes in ended.verdicts.flagged.items() if ended.verdicts else ():
+            for index in indexes:
+                reasons[index][reason] += 1
+    rows = [
+        [payee(statement.clients[index]), own.most_common(1)[0][0], f"{own.total():,}"]
+        for index, own in sorted(reasons.items(), key=lambda pair: -pair[1].total())[:_MOST_ROWS]
+        if own.total() > 1
+    ]
+    return [Sheet("Flagged, and paid", ["client", "why", "updates"], rows, text_columns=2)] if rows else []
 
 
 def _rulings(books: Books, statement: Statement) -> list[Sheet]:

@@ -13,6 +13,7 @@ from entire.ledger.books import Books
 from entire.runs.job import Job
 from entire.runs.resuming import stored_settings
 from entire.runs.starting import carry_model
+from entire.screening.update import Update
 from entire.server.coordinator import arrival_chance, signed_columns
 from entire.server.draws import Draws
 from entire.server.fleet import Invitation, Round
@@ -100,7 +101,11 @@ class Retraining:
         for reply in self._job.fleet.train(current, invitations):
             index, update = working[reply.client], reply.content
             if isinstance(update, Weights) and index not in failed and not model.flaw(update):
-                model.add(index, update, arrival_chance(books.members[index], training), model.correction(index))
-        model.advance(ended.round, self._draws.noise, lambda _: True)
+                own = Update(index, update, model.correction(index), books.members[index].examples).content
+                model.add(index, own, arrival_chance(books.members[index], training))
+        if model.advance(ended.round, self._draws.noise):
+            model.keep()
+        else:
+            model.take_back()
         if ended.round in self._best_rounds:
             keep_best(self._state, model.released)

@@ -23,7 +23,7 @@ class Past(NamedTuple):
     nearest: float = 1  # and beside the vector most like it.
     texture: float = math.nan  # Of the last remainder that stood clear of rounding.
     usual_texture: float = 40  # A running geometric mean of those that were not suspect.
-    fit: float = 0  # Their best.
+    fit: float = 0  # Of what they are made of: each counts by the share of it that was new.
     twin: float = -1  # The last client whose update it matched, and whose data it may share.
     copied: float = 0  # It has matched a client whose data it cannot share.
 
@@ -39,6 +39,7 @@ class Evidence:
     suspicion: list[float]  # By test, from the client's last updates.
     untouched: bool = False  # Not one weight has changed.
     sampled: bool = True  # If not, only its size was measured.
+    bias_share: float = math.nan  # Of its length, in the output layer's bias.
     floor: float = math.nan  # The share that rounding alone could leave.
     movement: float = math.nan  # The model's last step, as a share of its length.
     own: Remainder = _UNMEASURED  # Beside the client's earlier updates, models and corrections.
@@ -70,29 +71,26 @@ class Evidence:
             nearest=own.nearest if used and own.nearest > self.floor else past.nearest,
             texture=self.texture,
             usual_texture=past.usual_texture**0.7 * own.texture**0.3 if textured else past.usual_texture,
-            fit=max(past.fit, self.fit),
+            fit=max(self.fit, past.fit + own.share * (self.fit - past.fit)) if used and self.fit >= 0 else past.fit,
             twin=past.twin if self.twin is None else self.twin,
             copied=past.copied or (self.copy and failed),
         )
 
 
 class Outlook:
-    """The reference's sketched directions at this round's model: each group on its real inputs, and on fake ones.
-
-    Whatever the fake inputs give too is no sign of real data, so it is taken out before anything is compared.
-    """
+    """The sketched directions in which the reference's groups would move this round's model."""
 
     def __init__(self, directions: Array) -> None:
-        self._real, self._fakes = directions
-        self._cone = Cone(outside(self._fakes, self._real)) if np.isfinite(directions).all() else None
+        self._directions = directions
+        self._cone = Cone(directions) if np.isfinite(directions).all() else None
 
     def measure(self, evidence: Evidence, sketch: Array, known: Array) -> None:
         """`known` has a row for each thing that the client had without new work."""
-        if self._cone is None or not (genuine := outside(self._fakes, sketch)).any():
+        if self._cone is None or not sketch.any():
             return
-        evidence.fit, evidence.flipped_fit = self._cone.cosine(genuine), self._cone.cosine(-genuine)
-        span = np.concatenate([known[known.any(axis=1)], self._fakes])
-        left = outside(span, np.vstack([sketch, self._real]))
+        evidence.fit, evidence.flipped_fit = self._cone.cosine(sketch), self._cone.cosine(-sketch)
+        span = known[known.any(axis=1)]
+        left = outside(span, np.vstack([sketch, self._directions]))
         new, news = left[0], left[1:]
         room = len(sketch) - len(span)
         if room > 2 * len(news) and new.any():

@@ -22,7 +22,7 @@ _STEPS_KEPT = 6
 _OTHERS = 40  # At most, and they never take up more than an eighth of the grid.
 _ROUNDING = 4  # Times the weights' precision: what the local steps' rounding can add up to.
 _STORED_PRECISION = 3e-4  # What 16-bit sketches lose.
-_PROBATION = 4  # Passes in a row.
+_PROBATION, _REFERENCE_PROBATION = 4, 2  # Passes in a row.
 
 
 def bytes_a_client(parameters: int, *, has_reference: bool) -> int:
@@ -53,6 +53,8 @@ class Examiner:
         self.angles = self._angles.width if self._angles else 0
         self._recent = None if alone else RecentUpdates(self.grid.width, state)
         self._models = state.get("screen/models")
+        *_, last = shapes.values()
+        self._biases = last[0] if len(last) == 1 < len(shapes) else 0
 
     def open_round(self, weights: Weights, *, everyone: bool) -> None:
         """Unless `everyone` is examined, a client past its probation has only its size measured."""
@@ -75,6 +77,8 @@ class Examiner:
         length = 0 if update.untouched or update.norm <= _ROUNDING * self._precision else update.norm
         evidence = self._opened(update, length)
         evidence.untouched = update.untouched
+        if self._biases and length:
+            evidence.bias_share = norm(update.content.parameters[-self._biases :].astype(np.float64)) / length
         if not length or update.sketch is None or not update.sketch.any():
             return Case(update, evidence)
         sent = Sent(update.client, update.examples, update.commitment, update.sketch, update.steer)
@@ -123,9 +127,10 @@ class Examiner:
 
         if not (self._reference and self._angles):
             return Case(update, evidence, trail, sent.grid)
-        self._outlook = self._outlook or Outlook(self._reference.directions(self._weights, self._angles))
         angles = self._angles(_summable(update))
-        self._outlook.measure(evidence, angles, known[:, cells:])
+        if self._everyone or evidence.past.passes < _REFERENCE_PROBATION:
+            self._outlook = self._outlook or Outlook(self._reference.directions(self._weights, self._angles))
+            self._outlook.measure(evidence, angles, known[:, cells:])
         return Case(update, evidence, trail, np.append(sent.grid, angles))
 
     def _sketch(self, vector: Array) -> Array:

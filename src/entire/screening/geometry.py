@@ -9,6 +9,7 @@ from entire.core.arrays import Array
 
 _RIDGE = 1e-10  # Directions that only rounding tells apart count as one.
 _FULL_SCALE = 32767
+_BLOCK_PIVOTS, _MOST_PIVOTS = 6, 200
 # Which rows hold what. Each run of rows keeps its newest first.
 _FIRST, _USED, _FAILED = slice(0, 1), slice(1, 9), slice(9, 12)
 _JOURNEYS, _CORRECTIONS = slice(12, 15), slice(15, 17)
@@ -79,17 +80,23 @@ class Cone:
 
     def __init__(self, directions: Array) -> None:
         self._units = directions / np.linalg.norm(directions, axis=1, keepdims=True).clip(min=1e-100)
-        # With the Gram matrix's root, each fit is as small as the number of directions.
-        root = np.linalg.cholesky(self._units @ self._units.T + 1e-4 * np.eye(len(directions)))
-        self._root, self._whitened = root.T, np.linalg.solve(root, self._units)
+        self._gram = self._units @ self._units.T + 1e-4 * np.eye(len(directions))
 
     def cosine(self, vector: Array) -> float:
-        """Of the vector with the sum that is nearest to it."""
-        from scipy.optimize import nnls
+        """Of the vector with the sum that is nearest to it.
 
-        unit = vector / norm(vector)
-        nearest = nnls(self._root, self._whitened @ unit, maxiter=1000)[0] @ self._units
-        return float(nearest @ unit) / (norm(nearest) or 1)
+        Least squares by principal pivoting, since SciPy's `nnls` takes longer to import than all of a run's fits.
+        """
+        products = self._units @ vector / norm(vector)
+        used = products > 0
+        for step in range(_MOST_PIVOTS):
+            weights = np.zeros(len(used))
+            weights[used] = np.linalg.solve(self._gram[used][:, used], products[used])
+            wrong = np.flatnonzero(np.where(used, weights < 0, self._gram @ weights < products - 1e-9))
+            if not len(wrong):
+                break
+            used[wrong if step < _BLOCK_PIVOTS else wrong[:1]] ^= True  # One at a time cannot go round in circles.
+        return float(weights @ products) / (norm(weights @ self._units) or 1)
 
 
 class Trail:

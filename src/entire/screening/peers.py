@@ -36,6 +36,7 @@ class Usual:
     left_texture: float = math.nan
     fit: float = math.nan
     freshness: float = math.nan
+    bias_share: float = math.nan
 
     def grown_to(self, norms: list[float]) -> "Usual":
         """Gradients can grow fast as a model leaves a plateau. What nearly all of a round reach is no outlier."""
@@ -48,7 +49,8 @@ def figures(evidence: Evidence) -> tuple[float, ...]:
     own, left = evidence.own, evidence.left
     sizes = (evidence.norm, evidence.peak) if evidence.peak else (math.nan, math.nan)
     remainders = (own.share, own.nearest, evidence.texture, *left)
-    return (evidence.client, evidence.examples, *sizes, *remainders, evidence.fit, evidence.freshness)
+    fits = (evidence.fit, evidence.freshness)
+    return (evidence.client, evidence.examples, *sizes, *remainders, *fits, evidence.bias_share)
 
 
 def thinned(heard: list[tuple[float, ...]]) -> list[tuple[float, ...]]:

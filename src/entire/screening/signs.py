@@ -2,6 +2,7 @@
 
 A test gives 0 if the update lacks the sign, or if honest updates may show it too. It gives 1 if honest ones hardly
 ever do, and less if its power is weak. Comparisons with NaN are false, so a test without its figures gives 0.
+An honest client's data may be unlike the reference in any way, so a poor fit alone is no sign of faked work.
 """
 
 import math
@@ -14,6 +15,8 @@ from entire.screening.peers import Usual
 NOISE_TEXTURE = 2.0
 _ABOVE, _CLEAR = 8, 20  # Times the floor: more than rounding leaves, and far more.
 _CRAMPED = 0.09  # The chance cosine of a model with 1,500 parameters.
+_MOSTLY_OLD = 0.7  # The share of an update that is new.
+_GOOD_FIT = 0.7
 _HANDFUL = 16  # So few examples may all be easy ones.
 _FEW_EXAMPLES = 32  # A linear model's gradients on so few can all lie in the span of earlier ones.
 
@@ -61,11 +64,9 @@ class Signs:
         if fresh or evidence.left.texture > 2 * NOISE_TEXTURE or not self._is_noise(own, evidence, usual.own_share):
             return 0
         if self.alone:
-            disguised = _CLEAR * evidence.floor < own.share < 0.7 and past.usual_texture > 10
+            disguised = _CLEAR * evidence.floor < own.share < _MOSTLY_OLD
             never_fitted = evidence.fit < 1.5 * self.chance and past.fit < 1.5 * self.chance
-            return 0.34 * (disguised or never_fitted)
-        if self._is_unrelated(evidence, usual):
-            return 1
+            return 0.34 * (past.usual_texture > 10 and (disguised or never_fitted))
         return self._texture_power(min(usual.own_texture, past.usual_texture))
 
     def copied(self, evidence: Evidence, usual: Usual) -> float:
@@ -80,27 +81,17 @@ class Signs:
             return self._texture_power(min(usual.left_texture, evidence.past.usual_texture))
         return 0
 
-    def no_fit(self, evidence: Evidence, usual: Usual) -> float:
-        if _has_eased(evidence) or not (self._can_vouch(evidence, usual) and usual.fit > max(0.35, 2 * self.chance)):
-            return 0
-        unusual_data = usual.freshness > 0.65 and evidence.freshness > 0.4 * usual.freshness
-        return (usual.fit / 0.8) ** 2 * (
-            evidence.fit < (0.15 if self.regression else 0.3) * usual.fit and not unusual_data
-        )
-
     def stale(self, evidence: Evidence, usual: Usual) -> float:
+        """Its old part fitted the reference, so its data is alike, and yet its new part fits no better than noise."""
         if not (self._can_vouch(evidence, usual) and usual.freshness > max(0.18, 2.2 * self.chance)):
             return 0
-        if not self._beyond_rounding(evidence.own, evidence, usual.own_share):
+        if not (builds_on_fitting_work(evidence) and self._beyond_rounding(evidence.own, evidence, usual.own_share)):
             return 0
         if self.cramped and evidence.own.share < 0.05:
             return 0
-        if _has_eased(evidence):
-            return 0.5 * (evidence.freshness < 0.1 * usual.freshness)
-        if usual.freshness > 0.45 and evidence.freshness < 0.12 * usual.freshness:
-            return 1
-        least = 0.35 if evidence.fit < 0.8 * usual.fit else 0.2
-        return min(usual.freshness, 0.6) * (evidence.freshness < least * usual.freshness)
+        if evidence.freshness < 0.12 * usual.freshness:
+            return min(usual.freshness, 0.5) if _has_eased(evidence) or usual.freshness < 0.45 else 1
+        return 0.25 * (evidence.freshness < 0.2 * usual.freshness and not _has_eased(evidence))
 
     def contrary(self, evidence: Evidence, usual: Usual) -> float:
         """Real work is a mix of the groups with weights that are not negative, and its negative need not be."""
@@ -108,6 +99,16 @@ class Signs:
             return 0
         misfit, flipped_misfit = 1 - evidence.fit**2, 1 - evidence.flipped_fit**2
         return 0.5 * (self._can_vouch(evidence, usual) and flipped_misfit < misfit / 3)
+
+    def is_unlike(self, evidence: Evidence, usual: Usual) -> bool:
+        """It fits the reference far worse than others do. Its data may be made up, or only from elsewhere."""
+        can_tell = self._can_vouch(evidence, usual) and usual.fit > max(0.35, 2 * self.chance)
+        return can_tell and not (self.cramped or _has_eased(evidence)) and evidence.fit < 0.5 * usual.fit
+
+    def is_multiplied(self, evidence: Evidence, usual: Usual, size: float) -> bool:
+        """Its output bias is outsize too. In a classifier, large inputs enlarge only the weights' gradients."""
+        kept = evidence.bias_share / usual.bias_share if usual.bias_share else math.nan
+        return not self.regression and kept > 0.25 and kept * size > 12
 
     def _expected(self, evidence: Evidence, own_last: float, usual: float) -> bool:
         """Whether more than rounding should be left: it was last time, it is of others, and the model has moved."""
@@ -118,12 +119,6 @@ class Signs:
 
     def _is_noise(self, remainder: Remainder, evidence: Evidence, usual_share: float) -> bool:
         return remainder.texture < NOISE_TEXTURE and self._beyond_rounding(remainder, evidence, usual_share)
-
-    def _is_unrelated(self, evidence: Evidence, usual: Usual) -> bool:
-        """Adam's updates are little more than signs, so they have a weak texture and a weak fit. Noise has neither."""
-        others_show_both = usual.fit > 1.5 * self.chance and usual.own_texture > NOISE_TEXTURE
-        never_fitted = max(evidence.fit, evidence.past.fit) < 1.25 * self.chance
-        return self.complete and not self.cramped and others_show_both and never_fitted
 
     def _beyond_rounding(self, remainder: Remainder, evidence: Evidence, usual_share: float) -> bool:
         """Rounding errors are noise and hold no news, so they must be ruled out, or else be far too little."""
@@ -155,6 +150,10 @@ class Signs:
         return self.complete and not learnt
 
 
+def builds_on_fitting_work(evidence: Evidence) -> bool:
+    return evidence.past.fit > _GOOD_FIT and evidence.own.share < _MOSTLY_OLD
+
+
 def _has_eased(evidence: Evidence) -> bool:
     """The client once fitted the reference, and its gradient has shrunk since: it is ahead of the others."""
-    return evidence.past.fit > 0.7 and evidence.norm < 0.3 * evidence.peak
+    return evidence.past.fit > _GOOD_FIT and evidence.norm < 0.3 * evidence.peak

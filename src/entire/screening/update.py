@@ -55,7 +55,7 @@ class Reference(Protocol):
     @property
     def gaps(self) -> Sequence[str]: ...
     def directions(self, weights: Weights, sketch: Callable[[Array], Array]) -> Array:
-        """Sketched descent directions by (part, group): on the real inputs, and on fake ones."""
+        """A sketched descent direction for each group."""
 
 
 class UpdateScreen(Protocol):

@@ -90,7 +90,7 @@ class GlobalModel:
             if self._norm_bound is not None:
                 change = _clipped(change, self._norm_bound)
             self._method.aggregator.add(index, change, chance)
-        if self._method.privacy.averages_buffers:
+        if scale and self._method.privacy.averages_buffers:
             self._buffers.add(update.buffers, float(self._fractions[index]))
 
     def advance(self, round_number: int, draws: Randomness, *, by_step: bool = False) -> bool:

@@ -1,10 +1,8 @@
 """The server's own examples, and the direction in which each group of them would move a model."""
 
 import math
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +14,6 @@ from entire.core.errors import EntireError, InputError
 from entire.core.randomness import Randomness
 from entire.core.seeding import seeded
 from entire.core.weights import Weights
-from entire.data.batches import mapped, tensors_of
 from entire.data.examples import AnyDataset, batch, size
 from entire.torch.eval_batches import eval_batch_size
 from entire.torch.losses import Loss, cox_loss
@@ -31,29 +28,21 @@ _FEWEST_EXAMPLES = 20
 _USUAL_GROUPS, _MOST_GROUPS = 8, 16
 _GROUP_EXAMPLES = 12  # A group is split further only while its parts have about this many.
 _TARGET_BANDS = 4
-_CLUSTER_FEATURES = 256
+_CLUSTER_FEATURES, _CLUSTER_STEPS = 256, 10
 _BATCH = 64
-
-
-@dataclass(frozen=True)
-class _Group:
-    """Like examples in batches, and one batch of their targets with fake inputs."""
-
-    real: list[SplitBatch]
-    fake: SplitBatch
 
 
 class ReferenceExamples:
     """Examples that no client sees, in groups of like ones.
 
     `groups` is 0 if they are too few to use. `gaps` says, in sentences, what they cannot show. Only a secret
-    sample of a large reference is used, since each example is worked through in most rounds.
+    sample of a large reference is used, since each example is worked through in many rounds.
     """
 
     def __init__(self, network: Network, dataset: AnyDataset, loss: Loss, secret: Randomness) -> None:
         self._network, self._dataset, self._secret = network, dataset, secret
         self._objective = Objective(network, loss)
-        self._groups: list[_Group] = []
+        self._groups: list[list[SplitBatch]] = []
         self.gaps: list[str] = []
         rows = secret.permutation(size(dataset), "reference order")[:_MOST_SORTED]
         parameters = sum(parameter.numel() for parameter in network.module.parameters())
@@ -62,7 +51,7 @@ class ReferenceExamples:
             self._batch_size = max(2, eval_batch_size(self._objective, dataset, _BATCH))
             with seeded(secret.seed("reference"), network.device):
                 groups = self._divide(rows)
-                self._groups = [self._group(own[: max(2, most // len(groups))], rows) for own in groups]
+                self._groups = [self._batches(own[: max(2, most // len(groups))]) for own in groups]
             self.directions(network.read(), lambda vector: vector[:1])
         except EntireError:
             raise
@@ -81,18 +70,14 @@ class ReferenceExamples:
         return not self.gaps
 
     def directions(self, weights: Weights, sketch: Callable[[Array], Array]) -> Array:
-        """Sketched descent directions by (part, group): on the real inputs, and then on the fake ones.
-
-        The network is left as it was found.
-        """
+        """A sketched descent direction for each group. The network is left as it was found."""
         network = self._network
         with self._evaluating():
             before = network.read()
             try:
                 network.load(weights)
                 with seeded(self._secret.seed("reference"), network.device), torch.enable_grad():
-                    real = [sum(sketch(self._descent(part)) for part in group.real) for group in self._groups]
-                    return np.array([real, [sketch(self._descent(group.fake)) for group in self._groups]])
+                    return np.array([sum(sketch(self._descent(part)) for part in group) for group in self._groups])
             finally:
                 network.load(before)
 
@@ -115,13 +100,8 @@ class ReferenceExamples:
         gradients = torch.autograd.grad(-loss, list(network.trainable.values()), materialize_grads=True)
         return torch.cat([gradient.to_dense().flatten() for gradient in gradients]).float().cpu().numpy()
 
-    def _group(self, rows: Array, everyone: Array) -> _Group:
-        parts = np.array_split(rows, math.ceil(len(rows) / self._batch_size))
-        real = list(map(self._posed, parts))
-        anyone = self._posed(np.random.choice(everyone, len(parts[0])))
-        if _shapes(anyone.targets) != _shapes(real[0].targets):  # Each batch is padded to a length of its own.
-            anyone = real[0]
-        return _Group(real, replace(real[0], inputs=mapped(_faked, anyone.inputs)))
+    def _batches(self, rows: Array) -> list[SplitBatch]:
+        return [self._posed(part) for part in np.array_split(rows, math.ceil(len(rows) / self._batch_size))]
 
     def _posed(self, rows: Array) -> SplitBatch:
         return self._objective.split_batch(batch(self._dataset, rows, self._network.device))
@@ -144,7 +124,7 @@ class ReferenceExamples:
         for kind in present:
             members = np.flatnonzero(kinds == kind)
             count = min(_USUAL_GROUPS // len(present), len(members) // _GROUP_EXAMPLES)
-            clusters = np.zeros(len(members)) if inputs is None else self._clusters(inputs[members], count)
+            clusters = np.zeros(len(members)) if inputs is None else _clusters(inputs[members], count)
             for cluster in np.unique(clusters):
                 group = rows[members[clusters == cluster]]
                 if len(group) > 1:
@@ -160,7 +140,7 @@ class ReferenceExamples:
         if values is None:
             return np.arange(len(targets)) % _TARGET_BANDS
         if values.shape[1] > 1:
-            return self._clusters(values, min(_USUAL_GROUPS, len(values) // _GROUP_EXAMPLES))
+            return _clusters(values, min(_USUAL_GROUPS, len(values) // _GROUP_EXAMPLES))
         distinct, places = np.unique(values[:, 0], return_inverse=True)
         if not targets[0].is_floating_point():
             self._note_missing_classes(values[:, 0], sample)
@@ -180,15 +160,17 @@ class ReferenceExamples:
                 "update, which may come from that class. Add some of each class."
             )
 
-    def _clusters(self, points: Array, count: int) -> Array:
-        from scipy.cluster.vq import kmeans2
 
-        distinct = np.sort(np.unique(points, axis=0, return_index=True)[1])  # The points come in a secret order.
-        if min(count, len(distinct)) < 2:
-            return np.zeros(len(points), dtype=int)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # An empty cluster just makes no group.
-            return np.asarray(kmeans2(points, points[distinct[:count]], minit="matrix")[1])
+def _clusters(points: Array, count: int) -> Array:
+    """By k-means from the first distinct points, which come in a secret order. SciPy's is slow to import."""
+    nearest = np.zeros(len(points), dtype=int)
+    if count < 2:
+        return nearest
+    centres = points[np.sort(np.unique(points, axis=0, return_index=True)[1])[:count]]
+    for _ in range(_CLUSTER_STEPS):
+        nearest = ((centres * centres).sum(axis=1) - 2 * points @ centres.T).argmin(axis=1)
+        centres = np.array([points[nearest == cluster].mean(axis=0) for cluster in np.unique(nearest)])
+    return nearest
 
 
 def _features(parts: list[Any]) -> Array | None:
@@ -199,19 +181,3 @@ def _features(parts: list[Any]) -> Array | None:
     return np.asarray(
         np.nan_to_num(torch.stack([part.detach().flatten()[::stride] for part in parts]).double().numpy(force=True))
     )
-
-
-def _shapes(value: Any) -> list[torch.Size]:
-    return [tensor.shape for _, tensor in tensors_of(value)]
-
-
-def _faked(inputs: Tensor) -> Tensor:
-    """What a client without data could train on: the inputs' numbers in any order.
-
-    Whole numbers keep their columns, since each column may have codes of its own.
-    """
-    if not inputs.ndim or inputs.is_sparse:
-        return inputs
-    if inputs.is_floating_point():
-        return inputs.flatten()[torch.randperm(inputs.numel())].reshape(inputs.shape)
-    return inputs.gather(0, torch.randint(len(inputs), inputs.shape, device=inputs.device))
