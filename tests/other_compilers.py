@@ -57,8 +57,12 @@ def main(python):
 
     with tempfile.TemporaryDirectory() as folder:
         build = [*python, "setup.py", "build_ext", "--build-lib", folder, "--build-temp", f"{folder}/objects"]
-        subprocess.run(build, cwd=ROOT, env=os.environ | {"PYTHONPATH": str(Path(setuptools.__file__).parents[1])}, check=True)
-        with subprocess.Popen([*python, __file__, "--serve", folder], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
+        subprocess.run(
+            build, cwd=ROOT, env=os.environ | {"PYTHONPATH": str(Path(setuptools.__file__).parents[1])}, check=True
+        )
+        with subprocess.Popen(
+            [*python, __file__, "--serve", folder], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        ) as server:
             builds = []
             for name in (*kernel.BUILDS, "compiled"):
                 try:
@@ -70,7 +74,9 @@ def main(python):
                 sys.exit("A kernel that every processor can run was not built.")
             kernel.BUILDS, kernel.load = builds[:-1], lambda name: partial(call, server, name, "descend")
             kernel.descend = kernel.load("portable")
-            trees.compiled = SimpleNamespace(**{f: partial(call, server, "compiled", f) for f in ("walk", "accumulate")})
+            trees.compiled = SimpleNamespace(
+                **{f: partial(call, server, "compiled", f) for f in ("walk", "accumulate")}
+            )
             return pytest.main(["-q", *(str(ROOT / name) for name in TESTS)])
 
 

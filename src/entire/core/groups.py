@@ -20,3 +20,9 @@ def groups_by_place(groups: Array | None, places: Array) -> Array:
 
 def groups_at(groups: Array | None, rows: Array) -> Array | None:
     return None if groups is None else groups[rows]
+
+
+def rows_by_owner(owners: Array) -> tuple[list[str], list[Array]]:
+    """The distinct owners in order, and the rows of each."""
+    names, codes, counts = np.unique(owners, return_inverse=True, return_counts=True)
+    return [str(name) for name in names], np.split(np.argsort(codes, kind="stable"), np.cumsum(counts)[:-1])

@@ -12,11 +12,11 @@ from entire.config.schema import MAX_SIMULATED_CLIENTS, TRAITS, Config
 from entire.config.section import Applies
 from entire.core.arrays import Array
 from entire.core.errors import InputError
-from entire.core.groups import count_groups
+from entire.core.groups import count_groups, rows_by_owner
 from entire.core.randomness import Randomness
 from entire.data.files import held_out_files, passed_over, training_files
 from entire.data.images import CLASSES, SOURCES, images_folder, read_images
-from entire.data.partitions import held_out, partition, rows_by_owner
+from entire.data.partitions import held_out, partition
 from entire.data.rows import Corpus, Rows
 
 

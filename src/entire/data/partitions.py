@@ -7,6 +7,7 @@ import numpy as np
 
 from entire.core.arrays import Array
 from entire.core.errors import InputError
+from entire.core.groups import rows_by_owner
 
 
 def partition(
@@ -41,12 +42,6 @@ def partition(
         owners[band] = rng.choice(clients, len(band), p=rng.dirichlet(np.full(clients, concentration)))
     owners[rng.choice(len(labels), clients, replace=False)] = np.arange(clients)  # Nobody is left empty.
     return rows_by_owner(owners)[1]
-
-
-def rows_by_owner(owners: Array) -> tuple[list[str], list[Array]]:
-    """The distinct owners in order, and the rows of each."""
-    names, codes, counts = np.unique(owners, return_inverse=True, return_counts=True)
-    return [str(name) for name in names], np.split(np.argsort(codes, kind="stable"), np.cumsum(counts)[:-1])
 
 
 def held_out(rows: int, share: float, rng: np.random.Generator) -> Array:

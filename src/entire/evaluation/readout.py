@@ -61,7 +61,8 @@ def narrowed(units: Array, outputs: int) -> Array:
 
 @lru_cache(1)
 def _mixing(width: int, most: int) -> Array:
-    return np.random.RandomState(0).choice(np.array([-1, 1], np.float32), (width, most)) / math.sqrt(most)
+    signs = np.random.RandomState(0).choice(np.array([-1, 1], np.float32), (width, most))
+    return np.asarray(signs / math.sqrt(most))
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,9 @@ class Sums:
         )
         if units > most_units(outputs) + 1 or not all(fit):
             return None
-        return cls(int(examples), *(one.astype(float) for one in (gradient, curvature, scatter)), bool(explained))
+        return cls(
+            int(examples), gradient.astype(float), curvature.astype(float), scatter.astype(float), bool(explained)
+        )
 
 
 def _is_sound(array: Array) -> bool:
@@ -123,7 +126,9 @@ class Summing:
         return cls(request.min_count, request.local.class_weights, request.local.personalise)
 
     def client(self, training: Readout | None, held_out: Readout | None) -> ClientSums:
-        return ClientSums(training and self.sums(training), held_out and self.sums(held_out, is_held_out=True))
+        return ClientSums(
+            self.sums(training) if training else None, self.sums(held_out, is_held_out=True) if held_out else None
+        )
 
     def sums(self, readout: Readout, rows: Array | None = None, *, is_held_out: bool = False) -> Sums | None:
         """None if the rows are too few, or the model has diverged."""
@@ -137,17 +142,17 @@ class Summing:
             weights = np.array(self.class_weights)[told.labels[rows], None]
             gradients, curvatures = weights * gradients, weights * curvatures
         outputs, pieces = gradients.shape[1], _pieces(len(rows), groups)
-        kept, gradient, curvature, scatter = self._kept(readout, rows, pieces), 0.0, _Rows(), _Rows()
+        kept, gradient, curvature, scatter = self._kept(readout, rows, pieces), np.zeros(()), _Rows(), _Rows()
         for piece in pieces:
             units = readout.units_at(rows[piece])
             units = narrowed(units if kept is None else np.where(kept[0], units, kept[1]), outputs)
             units = np.concatenate([np.ones((*units.shape[:2], 1)), units], axis=2)
             each = gradients[piece, :, None] * units
-            gradient += each.sum(axis=0)
+            gradient = gradient + each.sum(axis=0)
             curvature.add(np.sqrt(curvatures[piece, :, None]) * units)
             if is_held_out:
                 scatter.add(by_group(each, groups_at(groups, piece)))
-        if not _is_sound(gradient := np.asarray(gradient)) or not _is_sound(curvature.rows):
+        if not _is_sound(gradient) or not _is_sound(curvature.rows):
             return None
         parts = [gradient[:, None], curvature.rows, scatter.rows if is_held_out else curvature.rows[:, :0]]
         if self.personal or is_timed:

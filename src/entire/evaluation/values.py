@@ -53,12 +53,11 @@ def estimated(training: Mapping[str, Sums], held_out: Mapping[str, Sums]) -> Val
             continue
         (total, noise), own = _rise(whole, step), held_out.get(client)
         examples, variance = whole.examples, noise @ noise
-        if is_apart := bool(own and not own.explained and own.examples < examples):
-            assert own
+        if own and not own.explained and own.examples < examples:
             own_total, own_noise = _rise(own, step)
             total, examples, variance = total - own_total, examples - own.examples, variance - own_noise @ own_noise
-        estimate = around(total / examples, Z * math.sqrt(max(0, variance)) / examples)
-        found[client] = _Found(estimate, noise / examples, not is_apart)
+        estimate = around(total / examples, Z * math.sqrt(max(0, float(variance))) / examples)
+        found[client] = _Found(estimate, noise / examples, examples == whole.examples)
     return Valuation(method="estimated", examples=whole.examples, clients=_ranked(found))
 
 

@@ -252,7 +252,9 @@ class Books:
     def _verdicts(self, entry: entries.RoundEnded, verdicts: entries.Verdicts, delivered: Array) -> None:
         faults = {index: reason for reason, indexes in verdicts.failed.items() for index in indexes}
         judged = {*verdicts.abstained, *faults}
-        _require(_among(judged.union(*verdicts.flagged.values()), entry.delivered), "judges an update that did not come")
+        _require(
+            _among(judged.union(*verdicts.flagged.values()), entry.delivered), "judges an update that did not come"
+        )
         _require(all(len(column) == len(entry.delivered) for column in verdicts.scores.values()), "lacks a score")
         note = self.members.note_verdicts
         if judged:

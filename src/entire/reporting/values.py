@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -50,8 +51,7 @@ def value_lines(values: Values) -> list[str]:
 
 
 def _alike_lines(clients: Sequence[Worth]) -> list[str]:
-    neighbours = zip(clients, clients[1:], strict=False)
-    pairs = [f"{one.label} and {other.label}" for one, other in neighbours if other.client in one.alike]
+    pairs = [f"{one.label} and {other.label}" for one, other in pairwise(clients) if other.client in one.alike]
     more = f"; and {counted(len(pairs) - 10, 'more pair')}" if len(pairs) > 10 else ""
     return [f"These neighbours in the ranking cannot be told apart: {'; '.join(pairs[:10])}{more}."] if pairs else []
 

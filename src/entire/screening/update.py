@@ -63,7 +63,7 @@ class UpdateScreen(Protocol):
 
     def prepare(self, update: Update) -> None:
         """Measure what needs the update alone. It may be called in any thread, or not at all."""
-        return None
+        return
 
     def review(self, weights: Weights, updates: Iterable[Update]) -> Iterator[tuple[Update, Verdict]]:
         """A verdict on each of a round's updates, in any order."""

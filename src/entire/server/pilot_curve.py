@@ -120,7 +120,11 @@ def _guess(books: Books, metric: str) -> float:
     closed, label = books.period.closed, (books.opened.encoding or {}).get("label", {})
     confusion = closed.diagnostics.confusion if closed and closed.diagnostics else None
     known = {"auroc": 0.5, "concordance": 0.5, "r2": 1.0}
-    if counts := [sum(row) for row in confusion or ()] or label.get("shares") or [1] * len(label.get("categories") or ()):
+    if (
+        counts := [sum(row) for row in confusion or ()]
+        or label.get("shares")
+        or [1] * len(label.get("categories") or ())
+    ):
         shares = np.array([count / sum(counts) for count in counts if count])
         known |= {"accuracy": 1 - shares.max(), "loss": -shares @ np.log(shares)}
         known["balanced_accuracy"] = 1 - 1 / len(shares)

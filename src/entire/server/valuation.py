@@ -3,8 +3,8 @@
 import numpy as np
 
 from entire.config.resolved import ResolvedConfig
+from entire.core.groups import rows_by_owner
 from entire.core.weights import Weights
-from entire.data.partitions import rows_by_owner
 from entire.evaluation.assessment import Request
 from entire.evaluation.readout import Summing, Sums
 from entire.evaluation.values import bounded, estimated

@@ -197,5 +197,7 @@ def _next(run: Run, books: Books, form: Form) -> Confirmation:
         expected = forecast(pilot_curve(books, planned, goes_on=True), Designs(planned), [planned.menu.budget])
         asked.cards += forecast_cards(expected, planned.menu.budget)
     asked.panels = [*asked.panels, menu_part(config, offer)]
-    asked.notices = [Notice("warn", form.with_labels(one)) for one in (*period.warnings, *offer_warnings(config, offer))]
+    asked.notices = [
+        Notice("warn", form.with_labels(one)) for one in (*period.warnings, *offer_warnings(config, offer))
+    ]
     return asked

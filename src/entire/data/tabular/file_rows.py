@@ -12,8 +12,7 @@ import pandas as pd
 from entire.config.data import DataSection
 from entire.core.arrays import Array
 from entire.core.errors import InputError
-from entire.core.groups import groups_at
-from entire.data.partitions import rows_by_owner
+from entire.core.groups import groups_at, rows_by_owner
 from entire.data.splitting import digests, digits, drawn_share, row_keys
 from entire.data.tabular.cells import Cells, read_cells
 from entire.data.tabular.dates import NO_DATE, Dates, read_dates

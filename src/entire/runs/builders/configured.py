@@ -10,11 +10,11 @@ from entire.config.loading import ConfigSource, changed, config_from, dotted
 from entire.config.schema import Config
 from entire.core.arrays import Array
 from entire.core.errors import InputError
+from entire.core.groups import rows_by_owner
 from entire.core.plugins import source_digest
 from entire.core.text import listed
 from entire.data.corpus import deal, labels_of, load_corpus, set_aside, warned_of_few_positives, without
 from entire.data.files import has_input_files
-from entire.data.partitions import rows_by_owner
 from entire.data.rows import Corpus, Rows
 from entire.learning.choice import for_a_table, kind_of
 from entire.learning.holdings import Holdings
