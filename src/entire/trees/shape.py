@@ -18,6 +18,7 @@ MOST_HISTOGRAM_BYTES = 2**24
 _MOST_CURVATURES = 2_000_000  # Outputs × the square of the linear part's inputs.
 _FURTHEST = 100  # Deviations, for a column without a range.
 _MOST_CHANNELS = 5
+_STRAIGHT = 2.5  # Deviations. Beyond them a number counts as its logarithm, so that an outlier cannot run off.
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,7 +110,8 @@ class Shape:
         low, high = np.rint(fineness * np.arcsinh((np.array(ends) - mean) / deviation))
         grid = np.arange(low, high + 1) / fineness
         edges = mean + deviation * np.sinh(grid[1:] - 0.5 / fineness)
-        return edges.astype(np.float32), np.sinh(grid).astype(np.float32)
+        near = np.sinh(grid).clip(-_STRAIGHT, _STRAIGHT)
+        return edges.astype(np.float32), (near + np.arcsinh(np.sinh(grid) - near)).astype(np.float32)
 
 
 def _scale(column: Encoding) -> list[float]:
