@@ -133,12 +133,14 @@ GROUPS = {"development": DEVELOPMENT, "untouched": UNTOUCHED, "all": DEVELOPMENT
 SHARES = 1.45 ** np.arange(8) / np.sum(1.45 ** np.arange(8))
 
 
-def configured(table, frame, folder, seed, changes):
+def configured(table, frame, folder, seed, changes, sites=None):
     """Rows without a site are dealt out at random, and so are the levels."""
     rng = np.random.default_rng(seed)
-    sites = frame[table.client] if table.client else rng.choice(len(SHARES), len(frame), p=SHARES)
-    sites = np.char.add("site-", pd.factorize(sites)[0].astype(str))
-    frame.drop(columns=table.client or []).assign(site=sites).to_csv(folder / "table.csv", index=False)
+    if sites is None:
+        sites = frame[table.client] if table.client else rng.choice(len(SHARES), len(frame), p=SHARES)
+        sites = pd.factorize(sites)[0]
+    sites = np.char.add("site-", sites.astype(str))
+    frame.drop(columns=table.client or []).copy().assign(site=sites).to_csv(folder / "table.csv", index=False)
     names = np.unique(sites)
     terms = {"client": names, "participation": rng.permutation(np.linspace(0.3, 0.9, len(names))), "reward": 20}
     pd.DataFrame(terms).to_csv(folder / "terms.csv", index=False)

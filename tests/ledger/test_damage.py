@@ -22,6 +22,7 @@ LOG = f"{LEDGER}-wal"
 def run(folder, on_loss=lambda: None):
     def loss(outputs, targets):
         on_loss()
+        outputs.tolist()  # So every step calls this, and none is replayed.
         return nn.functional.cross_entropy(outputs, targets)
 
     torch.manual_seed(0)

@@ -415,5 +415,5 @@ def test_the_rehearsal_changes_no_draw_and_no_model(tmp_path, monkeypatch):
         return result.statement, (tmp_path / name / "model.safetensors").read_bytes()
 
     rehearsed = run("with")
-    monkeypatch.setattr("entire.torch.preflight.server_trial.rehearse", lambda job: [])
+    monkeypatch.setattr("entire.torch.preflight.server_trial.rehearse", lambda job: ([], ""))
     assert run("without") == rehearsed

@@ -149,8 +149,13 @@ class Faker:
 
 
 def replace(update, **changes):
-    given = {"client": update.client, "examples": update.examples, "commitment": update.commitment} | changes
-    return Update(sent=update.content, **given)
+    given = {
+        "sent": update.content,
+        "client": update.client,
+        "examples": update.examples,
+        "commitment": update.commitment,
+    }
+    return Update(**given | changes)
 
 
 def rounds(fake=None):
@@ -228,7 +233,7 @@ def unlike_rounds(kind, since=0):
     run, own = recording(), slice(CHEAT * EXAMPLES, CLIENTS * EXAMPLES)
     inputs, played = UNLIKE[kind](run.inputs[own]).flatten(1), list(rounds())
     for weights, sent in played[since:]:
-        sent[CHEAT] = replace(sent[CHEAT], content=Weights(run.descent(weights.parameters, inputs, run.targets[own])))
+        sent[CHEAT] = replace(sent[CHEAT], sent=Weights(run.descent(weights.parameters, inputs, run.targets[own])))
     return played
 
 

@@ -123,7 +123,7 @@ PLAIN = {
     "a counter": (lambda: Own(counting, calls=0), "changes Python objects"),
     "a global counter": (lambda: Own(counting_globally), "changes Python objects"),
     "a new buffer": (lambda: Own(replacing), "changes Python objects"),
-    "new data": (lambda: Own(constraining), "values, by set"),
+    "new data": (lambda: Own(constraining), "step"),  # By its address, or else by the setter.
     "a lock": (lambda: Own(lambda model, hidden, lock=threading.Lock(): hidden), "cannot be watched"),  # noqa: B008
     "an unseen read": (lambda: Own(lambda model, hidden: Leaky.apply(hidden)), "differs from the plain loop"),
 }

@@ -18,7 +18,7 @@ def value(
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Show what each partner adds to the model, beside what it earned. It moves no money."""
+    """Show what each partner adds to the model. It moves no money."""
     from entire.reporting.values import value_lines, values_document, values_sheet
 
     refuse_values(books := read_books(folder), retrain=retrain)

@@ -40,6 +40,15 @@ def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """The server's matrices are small. On busy cores, NumPy's threads wait for each other far longer than they work."""
+    from threadpoolctl import threadpool_limits
+
+    with threadpool_limits(1, "blas"):
+        yield
+
+
 def can_fork() -> bool:
     return sys.platform == "linux" and not multiprocessing.current_process().daemon
 

@@ -49,7 +49,6 @@ class Chart:
     log_x: bool = False
     log_y: bool = False
     y_names: Sequence[str] = ()
-    follows_pay: bool = False  # A ruling can change it.
 
 
 def render(chart: Chart, file_format: str = "svg") -> bytes:

@@ -35,13 +35,17 @@ class Part:
     sheets: Sequence[Sheet] = ()
 
 
+def figure_path(folder: Path, name: str) -> Path:
+    return folder / "figures" / f"{name}.svg"
+
+
 def write_page(folder: Path, title: str, cards: Sequence[Card], parts: Sequence[Part], *, redraw: bool = True) -> None:
     """Without `redraw`, it keeps the figures that the folder has already."""
     charts = [chart for part in parts for chart in part.charts]
     images, ready = {}, painted(charts)
     for chart in charts:
-        path = folder / "figures" / f"{chart.name}.svg"
-        if redraw or chart.follows_pay or not path.is_file():
+        path = figure_path(folder, chart.name)
+        if redraw or not path.is_file():
             write_whole(path, ready.get(chart.name) or render(chart))
         images[chart.name] = base64.b64encode(path.read_bytes()).decode()
     write_whole(folder / REPORT, page_text(title, cards, parts, images))

@@ -16,6 +16,7 @@ from entire.reporting.estimates import brief, ends_of, with_interval
 from entire.reporting.page import Part
 
 ADVICE = {"invite": "invite again", "unclear": "unclear", "review": "review first", "unknown": "not measured"}
+VALUE_CHART = "value"
 _METHODS = {
     "estimated": "It is estimated by one step in the model's last layer, from sums that the clients report.",
     "retrained": "The model was trained again without each client, on the same rounds.",
@@ -98,7 +99,7 @@ def value_chart(values: Values) -> Chart:
     )
     nothing = Series("adds nothing", [0.0, pay.max(initial=0)], [0.0, 0.0], "guide")
     x_label = f"earned ({values.currency})" if values.currency else "earned"
-    return Chart("value", "Value against pay", x_label, "rise in loss without it", [points, nothing], follows_pay=True)
+    return Chart(VALUE_CHART, "Value against pay", x_label, "rise in loss without it", [points, nothing])
 
 
 def values_part(books: Books) -> Part | None:

@@ -14,7 +14,9 @@ from entire.ledger.folder import PERSONAL, PREPROCESSING, STATEMENT, BusyError, 
 from entire.ledger.model_files import SavedModel
 from entire.ledger.result import Result, result_of
 from entire.ledger.state import MODEL_FILE
+from entire.reporting.page import figure_path
 from entire.reporting.run_files import write_run_files
+from entire.reporting.values import VALUE_CHART
 
 _CLOSING_SECONDS = 30  # A run that has just closed may still be writing its files.
 
@@ -44,13 +46,15 @@ def write_outputs(out: Path, *, report: bool) -> Result:
     return result_of(books)
 
 
-def refresh_outputs(folder: Path, books: Books, done: str) -> None:
-    """After a ruling or a payout, which is `done`. An open period writes its files when it closes."""
+def refresh_outputs(folder: Path, books: Books, done: str, *, same_earnings: bool = False) -> None:
+    """After a ruling, a payout or a valuation, which is `done`. An open period writes its files when it closes."""
     if not books.period.closed:
         return
     try:
         with locked(folder, _CLOSING_SECONDS):
             if read_on(folder, books).period.closed:
+                if not same_earnings:
+                    figure_path(folder, VALUE_CHART).unlink(missing_ok=True)
                 write_run_files(folder, books, redraw=False)
     except BusyError:
         return  # A further period has begun.

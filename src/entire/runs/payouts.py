@@ -63,7 +63,7 @@ def pay_out(
         if made := made or record_payout(keeper, out.resolve(), before_paying, shown):
             _write(keeper, made, out)
     if made or (keeper.books.payouts and not (folder / STATEMENT).exists()):
-        refresh_outputs(folder, keeper.books, "The payout is in the ledger and in its file")
+        refresh_outputs(folder, keeper.books, "The payout is in the ledger and in its file", same_earnings=True)
     return made
 
 

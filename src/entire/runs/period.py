@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 from entire.config.resolved import ResolvedConfig
 from entire.config.schema import Config
+from entire.core.processes import one_blas_thread
 from entire.core.progress import progress_bar
 from entire.core.randomness import Randomness
 from entire.core.state import Scope, State
@@ -38,7 +39,7 @@ def run_period(
 ) -> None:
     """The caller holds the folder's lock. `resumed_with` holds the new warnings of a run that is resumed."""
     learner = job.learner
-    with keeping_books(out) as keeper:
+    with keeping_books(out) as keeper, one_blas_thread():
         books, state = keeper.books, keeper.ledger.state
         learner.load(state, out)
         _note_start(job, keeper, resumed_with)

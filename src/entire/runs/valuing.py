@@ -5,6 +5,7 @@ from pathlib import Path
 
 from entire.core.errors import InputError
 from entire.core.files import given_path
+from entire.core.processes import one_blas_thread
 from entire.core.progress import progress_bar
 from entire.evaluation.values import Retrained
 from entire.ledger.bookkeeper import keeping_books, read_books, reading
@@ -38,7 +39,7 @@ def value(folder: str | os.PathLike[str], *, retrain: bool = False, progress: bo
 
 def add_values(job: Job, out: Path, *, retrain: bool, progress: bool) -> Books:
     require_writable(out, "no values were worked out")
-    with locked(out), keeping_books(out) as keeper:
+    with locked(out), keeping_books(out) as keeper, one_blas_thread():
         books, state, learner = keeper.books, keeper.ledger.state, job.learner
         refuse_values(books, has_job=True)
         if not needs_working_out(books, retrain=retrain):

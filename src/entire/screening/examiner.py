@@ -91,7 +91,7 @@ class Examiner:
     def record(self, case: Case, finding: Finding) -> None:
         client, verdict = case.update.client, finding.verdict
         past = case.evidence.remembered(verdict.outcome, suspect=finding.suspect)
-        self._state[f"screen/clients/{client}"] = np.array([*past, *finding.suspicion], dtype=float)
+        self._state[f"screen/pasts/{client}"] = np.array([*past, *finding.suspicion], dtype=float)
         if verdict.failed:
             self._failed.add(client)
         if case.trail and case.sketch is not None:
@@ -105,7 +105,7 @@ class Examiner:
         return self._failed
 
     def _opened(self, update: Update, length: float) -> Evidence:
-        stored, tests = self._state.get(f"screen/clients/{update.client}"), len(TESTS)
+        stored, tests = self._state.get(f"screen/pasts/{update.client}"), len(TESTS)
         numbers = [*Past(), *[0.0] * tests] if stored is None else stored.tolist()
         return Evidence(update.client, update.examples, length, Past(*numbers[:-tests]), numbers[-tests:])
 

@@ -52,7 +52,7 @@ class Screen:
             alone=private,
             regression=regression,
         )
-        self._peers = Peers(state.get("screen/peers"))
+        self._peers = Peers(state.get("screen/usual"))
         self.unchecked = _unchecked(examiner.grid, reference, private=private)
 
     def prepare(self, update: Update) -> None:
@@ -88,7 +88,7 @@ class Screen:
                 case = pickle.load(backlog)
                 yield self._decided(case, judge(self._signs, case.evidence, usual))
         self._peers = self._peers.without(self._examiner.close_round())
-        self._state["screen/peers"] = self._peers.table
+        self._state["screen/usual"] = self._peers.table
 
     def can_go_on_from(self, state: State) -> bool:
         """Sketches are wider with a usable reference than without one."""

@@ -7,7 +7,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
 import torch
-from threadpoolctl import threadpool_limits
 
 from entire.config.resolved import LocalTraining
 from entire.config.training import TrainingSection
@@ -94,7 +93,7 @@ class Workers:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        with threadpool_limits(1, "blas"), ExitStack() as after:
+        with ExitStack() as after:
             after.callback(torch.set_num_threads, torch.get_num_threads())
             after.callback(setattr, self, "_crew", None)
             torch.set_num_threads(1)

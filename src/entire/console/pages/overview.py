@@ -13,6 +13,7 @@ from entire.ledger.journal import now
 from entire.ledger.payouts import planned_payout
 from entire.ledger.result import result_of
 from entire.reporting.accounts import stop_line
+from entire.reporting.baselines import baseline_lines, baselines_part
 from entire.reporting.learning import learning_charts, score_card
 from entire.reporting.page import Card, Part
 from entire.reporting.quality import gain_lines
@@ -135,10 +136,12 @@ def _cards(run: Run, books: Books) -> list[Card]:
 
 
 def _model_part(books: Books) -> Part:
-    lines, charts = gain_lines(result_of(books)) if books.period.closed else [], learning_charts(books)
+    result, charts = result_of(books) if books.period.closed else None, learning_charts(books)
+    lines = [*baseline_lines(result), *gain_lines(result)] if result else []
+    baselines = baselines_part(books, result) if result else None
     if not (charts or books.period.closed):
         lines = ["You have no test table, so the partners score the model on their own rows when the period ends."]
-    return Part("The model", lines, charts)
+    return Part("The model", lines, charts, baselines.sheets if baselines else ())
 
 
 def _money_panel(run: Run, books: Books) -> Panel:

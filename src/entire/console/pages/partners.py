@@ -20,13 +20,17 @@ from entire.ledger.members import Member
 from entire.ledger.receipts import statement_receipt
 from entire.ledger.roster import Partner, digest
 from entire.ledger.statement import statement_of
+from entire.ledger.values import Worth, has_values, values_of
 from entire.reporting.accounts import statement_csv
 from entire.reporting.client_page import client_page, client_statement
+from entire.reporting.estimates import brief
 from entire.reporting.page import Card, Part
 from entire.reporting.status import Standing, standings
+from entire.reporting.values import ADVICE, value_text
 
 _DAYS = 14
 _CONTRACT = "A contract is the share of the rounds to which a partner is invited, and its pay for each."
+_VALUE = "A value is the rise in the model's loss without the partner. It changes nobody's pay."
 _STATES: dict[str, tuple[Tone, str]] = {
     "waiting": ("plain", "It has not joined yet, or must approve a change."),
     "online": ("good", "It is connected."),
@@ -47,7 +51,13 @@ def partners(visit: Visit) -> Answer:
         return Download("statement.csv", statement_csv(statement_of(books)))
     shown, pager = visit.page_of("partners", everyone, lambda one: f"{one.name} {one.state} {_flags(one.member)}")
     columns = ["partner", "state", "flags", "rows vouched", "contract", "rounds done", "earned", "held"]
-    sheet = Sheet("All partners", columns, [_row(run, books, one) for one in shown], _CONTRACT, text_columns=3)
+    rows, note = [_row(run, books, one) for one in shown], _CONTRACT
+    if worths := _worths(books):
+        columns, note = [*columns, "value"], f"{note} {_VALUE}"
+        for row, one in zip(rows, shown, strict=True):
+            value = worths[one.member.client].value if one.member else None
+            row.append("–" if value is None else brief(value))
+    sheet = Sheet("All partners", columns, rows, note, text_columns=3)
     panels = [
         Panel(sheet.title, sheets=[sheet], pager=pager, forms=[export] if books else [])
         if everyone
@@ -70,6 +80,10 @@ def partners(visit: Visit) -> Answer:
             Panel("Invite a partner", ["An invitation is a file that you send. It works once."], forms=[form])
         )
     return Page("Partners", panels, live=True)
+
+
+def _worths(books: Books | None) -> dict[str, Worth]:
+    return {one.client: one for one in values_of(books).clients} if books and has_values(books) else {}
 
 
 def _flags(member: Member | None) -> str:
@@ -157,6 +171,8 @@ def partner(visit: Visit) -> Answer:
             *([f"Flags: {flags}."] if (flags := _flags(member)) else []),
         ]
         panels = [Panel("Contract and work", lines, forms=[page, receipt])]
+        if (worth := _worths(books).get(member.client)) and worth.value is not None:
+            panels.append(Part("What it adds", [f"Its value is {value_text(worth)}: {ADVICE[worth.advice]}.", _VALUE]))
         panels += [visit.paged(f"list{place}", part) for place, part in enumerate(parts) if part.sheets]
         case = Link("Review the case", run.address("/decisions/ruling", one.name))
         if member.suspended:

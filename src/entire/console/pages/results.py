@@ -1,6 +1,7 @@
 """What a run has achieved, its files, and predictions by its model."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from starlette.exceptions import HTTPException
@@ -9,19 +10,22 @@ from entire.console.forms import Field, Form, format_fields, keywords
 from entire.console.jobs import OWN_FOLDER
 from entire.console.layout import Link, Notice, Page, Panel
 from entire.console.visits import Answer, Download, Go, Visit
+from entire.core.errors import InputError
 from entire.core.files import write_whole
 from entire.core.text import Sheet, money, number
-from entire.inference.files import predict_file
+from entire.inference.files import export_file, predict_file
 from entire.ledger.books import Books
 from entire.ledger.folder import CLIENTS, METRICS, MODEL, PERSONAL, PREPROCESSING, REPORT, STATEMENT, TRAINED
 from entire.ledger.result import history_of, result_of
+from entire.ledger.values import needs_working_out, refuse_values
 from entire.reporting.forecasts import score_text
 from entire.reporting.learning import learning_charts, main_score, score_card
 from entire.reporting.page import Card, Part
 from entire.reporting.quality import quality_parts
+from entire.reporting.values import values_part
 
 _INITIALS = ("auroc", "rmse", "mae")
-PREDICTIONS = "predictions.csv"
+PREDICTIONS, EXPORTED = "predictions.csv", "xgboost.json"
 MODEL_FILES = {MODEL: "The model", PREPROCESSING: "How the model reads a table"}
 _FILES = MODEL_FILES | {
     TRAINED: "The model's trained part",
@@ -53,10 +57,43 @@ def results(visit: Visit) -> Answer:
     else:
         notices = [Notice("plain", "The period is open. Its model and its full results come when it ends.")]
     if books.periods[0].closed:
-        if isinstance(answer := predictions_panel(visit, run.folder, f"{run.url}/results/file"), Go):
-            return answer
-        panels += [answer, files_panel(run.folder, _FILES, f"{run.url}/results/file")]
+        files, has_trees = f"{run.url}/results/file", books.period.opened.settings["model"]["name"] == "trees"
+        answers = [_values(visit, books), predictions_panel(visit, run.folder, files)]
+        answers += [files_panel(run.folder, _FILES, files), *([_export_panel(visit, files)] if has_trees else [])]
+        for answer in answers:
+            if isinstance(answer, Go):
+                return answer
+            panels.append(answer)
     return Page("Results", [*panels, _rounds(visit, books)], cards, notices, live=not closed or run.is_served)
+
+
+def _values(visit: Visit, books: Books) -> Part | Go:
+    run, title = visit.run, "What each partner adds"
+    try:
+        refuse_values(books)
+    except InputError as error:
+        return Part(title, [str(error)])
+    if not needs_working_out(books) and (part := values_part(books)):
+        return visit.paged("values", replace(part, title=title))
+    if run.job.is_running:
+        return Part(title, ["This page follows by itself when the work is done."])
+    form = visit.filled(Form("value", "Work out the values", tone="plain"))
+    if form.is_sent:
+        run.job.start("value", run.folder)
+        return Go(visit.path)
+    return Panel(title, ["In a large simulation, the values are worked out when you ask for them."], forms=[form])
+
+
+def _export_panel(visit: Visit, files_address: str) -> Panel | Go:
+    form, folder = visit.filled(Form("export", "Export the model", tone="plain")), visit.run.folder
+    if form.is_sent:
+        with form.checking():
+            content, warnings = export_file(folder)
+            write_whole(folder / OWN_FOLDER / EXPORTED, content)
+            link = Link("Download it", f"{files_address}?name={EXPORTED}")
+            ready = Notice("good", "The model is ready in XGBoost's format.", link)
+            return Go(visit.path, [ready, *(Notice("warn", warning) for warning in warnings)])
+    return Panel("For XGBoost", ["In that format, the model can be served without this library."], forms=[form])
 
 
 def _rounds(visit: Visit, books: Books) -> Part:
@@ -97,8 +134,8 @@ def files_panel(folder: Path, files: Mapping[str, str], address: str) -> Panel:
 
 
 def download(folder: Path, files: Mapping[str, str], name: str) -> Download:
-    path = folder / OWN_FOLDER / name if name == PREDICTIONS else folder / name
-    if name not in (*files, PREDICTIONS) or not path.is_file() or path.is_symlink():
+    path = folder / OWN_FOLDER / name if name in (PREDICTIONS, EXPORTED) else folder / name
+    if name not in (*files, PREDICTIONS, EXPORTED) or not path.is_file() or path.is_symlink():
         raise HTTPException(404)
     return Download(name, path.read_bytes())
 

@@ -76,7 +76,6 @@ def _migrate(folder: Path) -> None:
         else:
             ledger.length, ledger.hash = books.length, books.head
             connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
-            ledger.state.drop("screen/")  # It kept other figures. Doubt and held pay are in the entries, and stay.
         privacy = books.period.opened.settings.get("privacy")
         has_secret_draws = books.is_real or (privacy and not privacy["insecure_repeatable"])
         if has_secret_draws and not (books.period.closed or books.period.stop_asked):

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import nn
@@ -13,13 +13,16 @@ from entire.config.schema import MAX_SIMULATED_CLIENTS, TRAITS, Config
 from entire.contracts.menu import Menu
 from entire.core.arrays import positive_number
 from entire.core.errors import InputError, suggestion
+from entire.core.files import given_path
 from entire.data.examples import AnyDataset, Collate, prepared_by_name, servers_own
 from entire.ledger.books import Books
 from entire.ledger.result import Result
+from entire.ledger.values import NO_TEST, PRIVATE
 from entire.runs.builders.simulated import simulated_job
 from entire.runs.job import Job, JobBuilder, with_menu
 from entire.runs.lifecycle import run_from_python
 from entire.runs.period import OnRound
+from entire.runs.valuing import add_values
 from entire.simulation.population import Roster, earlier_rosters, per_client
 from entire.torch.evaluation import Metric
 from entire.torch.losses import Loss
@@ -51,6 +54,7 @@ def train(
     resume: bool = False,
     progress: bool = False,
     on_round: OnRound | None = None,
+    value: bool | Literal["retrain"] = False,
     **settings: Any,
 ) -> Result:
     """Offer `menu` to simulated clients, train `model` with those who sign, and record their pay in `out`.
@@ -68,6 +72,9 @@ def train(
 
     `on_round(progress)` is called after each round with its `round`, `invited`, `accepted`, `spent`, `metrics` and
     `period`. If it returns True, the run stops there.
+
+    With `value`, what each client adds is worked out after the period, for `entire.value(out)` to give. It is
+    estimated, which up to 50 clients get anyway. With "retrain", the model is trained again without each client.
 
     With `resume`, a run already in `out` goes on. With `period=2` and so on, that period is added to it, or
     resumed: `top_up` is its new money, and `menu` is designed again for that plus what was left.
@@ -96,17 +103,29 @@ def train(
         return simulated_job(network.simulation(config), own_costs, earlier)
 
     builder = _PythonBuilder(_config(menu, settings), menu, job)
-    return run_from_python(builder, out, resume=resume, progress=progress, on_round=on_round)
+    if value not in (True, False, "retrain"):
+        raise InputError(f'value is {value!r}. Give True, False or "retrain".')
+    if value and builder.config.privacy:
+        raise InputError(PRIVATE)
+    if value and test is None:
+        raise InputError(NO_TEST)
+    result = run_from_python(builder, out, resume=resume, progress=progress, on_round=on_round)
+    if value:
+        add_values(builder.last_job, given_path(out), retrain=value == "retrain", progress=progress)
+    return result
 
 
 class _PythonBuilder(JobBuilder):
     """A call of `train`."""
 
+    last_job: Job
+
     def __init__(self, config: Config, menu: Menu, job: Callable[[Config, Sequence[Roster]], Job]) -> None:
         self.config, self.menu, self._job = config, menu, job
 
     def build(self, config: Config, books: Books | None = None) -> Job:
-        return self._job(config, earlier_rosters(books, config))
+        self.last_job = self._job(config, earlier_rosters(books, config))
+        return self.last_job
 
 
 def _config(menu: Menu, settings: Mapping[str, Any]) -> Config:

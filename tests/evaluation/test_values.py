@@ -1,0 +1,120 @@
+"""The estimate of a client's value against refitted models, and what its sums may give away."""
+
+import numpy as np
+import pytest
+from scipy.stats import spearmanr
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.metrics import log_loss
+
+from entire.evaluation.predictions import Classified, Estimated
+from entire.evaluation.readout import Readout, Summing, Sums, products
+from entire.evaluation.values import bounded, estimated
+
+SIZES = {"a": 30, "b": 60, "c": 120, "d": 240, "e": 45, "": 400}
+
+
+def rows(seed=0):
+    """Each client's inputs and noisy scores. The clients differ in their slopes, and "" is the test set."""
+    rng = np.random.default_rng(seed)
+    inputs = {name: rng.normal(size=(size, 4)) for name, size in SIZES.items()}
+    slopes = {name: 1 + 0.5 * bool(name) * rng.normal(size=4) for name in SIZES}
+    return {name: (own, own @ slopes[name] + rng.logistic(size=len(own))) for name, own in inputs.items()}
+
+
+def pooled(held, without=""):
+    return [
+        np.concatenate(part) for part in zip(*(held[name] for name in held if name and name != without), strict=True)
+    ]
+
+
+def values(readouts):
+    training = {name: Summing().sums(one) for name, one in readouts.items() if name}
+    found = estimated(training, {"": Summing().sums(readouts[""], is_held_out=True)})
+    return {one.client: one for one in found.clients}
+
+
+def linear_readout(inputs, labels, predictions, groups=None):
+    return Readout(Estimated(predictions, labels), lambda places: inputs[places, None], groups)
+
+
+def test_for_least_squares_the_estimate_is_the_refitted_models_rise_in_loss():
+    held = rows()
+
+    def loss(model):
+        return np.mean((model.predict(held[""][0]) - held[""][1]) ** 2)
+
+    whole = Ridge(0).fit(*pooled(held))
+    found = values({name: linear_readout(x, y, whole.predict(x)) for name, (x, y) in held.items()})
+    for name, one in found.items():
+        assert one.value.value == pytest.approx(loss(Ridge(0).fit(*pooled(held, name))) - loss(whole), rel=0.03)
+        assert one.value.low < one.value.value < one.value.high
+
+
+def test_for_classes_it_ranks_as_refitting_does():
+    held = {name: (inputs, (scores > 0).astype(int)) for name, (inputs, scores) in rows().items()}
+    models = {name: LogisticRegression().fit(*pooled(held, name)) for name in held}
+    exact = {name: log_loss(held[""][1], model.predict_proba(held[""][0])) for name, model in models.items()}
+    found = values(
+        {
+            name: Readout(Classified(models[""].predict_proba(x), y), x[:, None].__getitem__)
+            for name, (x, y) in held.items()
+        }
+    )
+    assert spearmanr([(one.value.value, exact[name]) for name, one in found.items()]).statistic >= 0.89
+
+
+def test_twins_cannot_be_told_apart_and_a_harmful_client_can():
+    held = rows()
+    held |= {"twin": held["b"], "wrong": (held["d"][0], -3 * held["d"][1])}
+    whole = Ridge(0).fit(*pooled(held))
+    found = values({name: linear_readout(x, y, whole.predict(x)) for name, (x, y) in held.items()})
+    assert ("twin" in found["b"].alike, found["wrong"].alike, list(found)[-1]) == (True, [], "wrong")
+    assert found["wrong"].value.high < 0
+
+
+def test_nothing_is_told_of_fewer_rows_or_groups_than_min_count():
+    inputs, labels = rows()["a"]
+    inputs[:, 3] = np.arange(30) < 4  # Four rows stand out in it.
+    summing, readout = Summing(min_count=5), linear_readout(inputs, labels, 0 * labels)
+    assert summing.sums(readout, np.arange(4)) is None
+    assert summing.sums(linear_readout(inputs, labels, 0 * labels, np.arange(30) % 4)) is None
+    told = summing.sums(readout)
+    assert (told.gradient[0, 4], np.abs(told.curvature[0, :, 4]).max(), told.gradient[0, :4].all()) == (0, 0, True)
+    assert len(summing.sums(readout, np.arange(10)).curvature[0]) == 2
+    np.testing.assert_array_equal(summing.sums(readout).curvature, told.curvature)
+
+
+def test_the_blurred_curvature_is_right_on_average():
+    rng, ratios = np.random.default_rng(0), []
+    for _ in range(200):
+        readout = linear_readout(rng.normal(size=(50, 2)), np.zeros(50), np.ones(50))
+        blurred, exact = (products(Summing(least).sums(readout).curvature)[0].diagonal() for least in (5, 1))
+        ratios.append(blurred / exact)
+    np.testing.assert_allclose(np.mean(ratios, axis=0), 1, atol=0.1)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"gradient": np.full((1, 5), np.nan)},
+        {"gradient": np.zeros((1, 4))},
+        {"curvature": np.full((1, 5, 5), 1e30)},
+        {"curvature": np.zeros((1, 6, 5))},
+        {"examples": np.array(0)},
+        {"examples": np.array("many")},
+        {"more": np.zeros(1)},
+    ],
+)
+def test_a_strangers_faulty_sums_are_not_read(change):
+    inputs, labels = rows()["a"]
+    told = Summing().sums(linear_readout(inputs, labels, 0 * labels)).arrays()
+    assert (Sums.read(told).examples, Sums.read(told | change)) == (30, None)
+
+
+def test_sums_count_for_no_more_rows_than_were_signed():
+    inputs, labels = rows()["a"]
+    once, tenfold = (
+        Summing().sums(linear_readout(np.tile(inputs, (n, 1)), np.tile(labels, n), np.zeros(30 * n))) for n in (1, 10)
+    )
+    np.testing.assert_allclose(bounded(tenfold, 30).gradient, once.gradient, rtol=1e-4)
+    np.testing.assert_allclose(products(bounded(tenfold, 30).curvature), products(once.curvature), atol=1e-3)
