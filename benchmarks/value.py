@@ -1,9 +1,10 @@
 """How well the estimated values rank partners, against retraining without each, and against their sizes.
 
-python benchmarks/value.py [--group development] [--only NAME ...] [--set KEY=VALUE ...]
+python benchmarks/value.py alike|unlike|shuffled [--again] [--group development] [--only NAME ...] [--set KEY=VALUE ...]
 
-The jobs are those of `tables.py`: eight unequal partners, whose rows are dealt at random. With --shuffled, one
-partner's labels are shuffled, in its held-out rows too. With --skewed, partners differ in their mix of labels.
+The jobs are those of `tables.py`, with eight partners of unequal size. `alike` ones are dealt their rows at random.
+Of `unlike` ones' rows, 0 to 56% also have their labels shuffled. With `shuffled`, all of one partner's are.
+--again also retrains a second run, whose partners have other levels. That shows how much of retraining is luck.
 """
 
 import argparse
@@ -26,59 +27,60 @@ TABLES = {
 }
 
 
-def dealt(table, frame, rng, skewed):
-    """Each row's partner. Skewed ones get runs of rows that are sorted by a blurred label."""
-    if not skewed:
-        return rng.choice(len(SHARES), len(frame), p=SHARES)
-    order = np.argsort(frame[table.label].rank(pct=True).to_numpy() + rng.normal(0, 0.3, len(frame)))
-    partners, sites = rng.permutation(len(SHARES)), np.empty(len(frame), int)
-    sites[order] = partners[np.searchsorted(np.cumsum(SHARES[partners]), np.arange(len(frame)) / len(frame))]
-    return sites
-
-
-def both_values(table, frame, seed, given):
-    """The estimated and the retrained values, and the name of the partner whose labels were shuffled."""
+def spoilt(table, frame, seed, case):
+    """The rows, each one's partner, and the partner with most labels shuffled."""
     rng, frame = np.random.default_rng(seed), frame.reset_index(drop=True)
-    sites, spoilt = dealt(table, frame, rng, given.skewed), 3 + seed % 3
-    if given.shuffled:
-        frame.loc[sites == spoilt, table.label] = rng.permutation(frame.loc[sites == spoilt, table.label])
+    sites, places = rng.choice(len(SHARES), len(frame), p=SHARES), np.arange(len(SHARES))
+    shares = {"alike": 0 * places, "unlike": 0.08 * rng.permutation(places), "shuffled": places == 3 + seed % 3}[case]
+    chosen = rng.random(len(frame)) < shares[sites]
+    frame.loc[chosen, table.label] = rng.permutation(frame.loc[chosen, table.label])
+    return frame, sites, f"site-{shares.argmax()}"
+
+
+def valued(table, frame, sites, seed, changes, *, retrain, levels_seed=None):
+    """The estimated values, and the retrained ones."""
     with tempfile.TemporaryDirectory() as work:
-        config = configured(table, frame, Path(work), seed, dict(map(parse_assignment, given.set)), sites)
+        config = configured(table, frame, Path(work), levels_seed or seed, changes | {"seed": seed}, sites)
         start_or_resume(ConfiguredBuilder(config), out := Path(work, "run"), report=False)
-        estimated = entire.value(out)
-        return estimated, estimated if given.shuffled else entire.value(out, retrain=True), f"site-{spoilt}"
+        return entire.value(out).clients, entire.value(out, retrain=retrain).clients
 
 
-def correlations(estimated, retrained):
-    """With retraining: of the estimate, and of size."""
-    exact = {one.client: one.value for one in retrained.clients}
-    rows = [(one.value, one.examples, exact[one.client]) for one in estimated.clients if one.value is not None]
-    return spearmanr(rows).statistic[2, :2]
+def measured(table, frame, seed, given):
+    """Whether the shuffled partner came last, or else rank correlations with retraining."""
+    frame, sites, worst = spoilt(table, frame, seed, given.case)
+    job = table, frame, sites, seed, dict(map(parse_assignment, given.set))
+    estimated, retrained = valued(*job, retrain=given.case != "shuffled")
+    known = [one for one in estimated if one.value is not None]
+    if given.case == "shuffled":
+        return known[-1].client == worst
+    others = [retrained, *([valued(*job, retrain=True, levels_seed=seed + 1000)[1]] if given.again else [])]
+    values = [{one.client: one.value for one in clients} for clients in others]
+    rows = [(values[0][one.client], one.value, one.examples, *(own[one.client] for own in values[1:])) for one in known]
+    return spearmanr(rows).statistic[0, 1:]
+
+
+def summary(found, case):
+    return [f"{sum(found)} of {len(found)}"] if case == "shuffled" else [f"{one:.2f}" for one in np.median(found, 0)]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("case", choices=["alike", "unlike", "shuffled"])
+    parser.add_argument("--again", action="store_true")
     parser.add_argument("--group", choices=TABLES, default="untouched")
     parser.add_argument("--only", nargs="+")
-    parser.add_argument("--shuffled", action="store_true")
-    parser.add_argument("--skewed", action="store_true")
     parser.add_argument("--set", action="append", default=[])
     given = parser.parse_args()
-    header("table", *(["came last"] if given.shuffled else ["the estimate", "size"]))
-    everything = []
+    columns = ["came last"] if given.case == "shuffled" else ["the estimate", "size", *["a second run"] * given.again]
+    header("table", *columns)
+    everything, first = [], 100 * (given.group == "development")
     for name in given.only or TABLES[given.group]:
-        table, found = GROUPS["all"][name], []
-        for seed in range(first := 100 * (given.group == "development"), first + 3):
-            estimated, retrained, spoilt = both_values(table, table.load(None).dropna(subset=table.label), seed, given)
-            last = [one.client for one in estimated.clients if one.value is not None][-1]
-            found.append(last == spoilt if given.shuffled else correlations(estimated, retrained))
+        table = GROUPS["all"][name]
+        frame = table.load(None).dropna(subset=table.label)
+        found = [measured(table, frame, seed, given) for seed in range(first, first + 3)]
+        row(name, *summary(found, given.case))
         everything += found
-        row(name, *summary(found, given.shuffled))
-    row("all", *summary(everything, given.shuffled))
-
-
-def summary(found, shuffled):
-    return [f"{sum(found)} of {len(found)}"] if shuffled else [f"{one:.2f}" for one in np.median(found, axis=0)]
+    row("all", *summary(everything, given.case))
 
 
 if __name__ == "__main__":

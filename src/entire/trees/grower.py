@@ -26,6 +26,7 @@ _TREES, _CELLS_A_ROUND = 150, 2_500_000  # Wanted in a period, and the most new 
 _RATE, _USUAL_ROUNDS, _DECAY = 1.4, 50, 0.3
 _LONGEST = 2.0  # Times Newton's step. Beyond it, the loss would rise.
 _CAUTION_POWER, _LEAST_CAUTION = 2.0, 0.25
+_DOUBT, _DOUBT_POWER = 300, 6  # Rows, while the trees have removed none of the line's loss.
 _FADE, _FADE_SHARE, _LEAST_WEIGHT, _SPARE_WEIGHT = 0.1, 0.6, 0.3, 0.1
 
 
@@ -121,7 +122,8 @@ class Grower(Combiner):
         # A leaf's step is a ratio of sums. Times the mass, it is unbiased again.
         rate = _RATE * heard.mass * masses[0] / masses[1] * min(1, (self._rounds - done + 1) / (_DECAY * self._rounds))
         rate *= min(1, math.sqrt(_USUAL_ROUNDS / (self._rounds_before + self._rounds)))
-        pace = Pace(min(rate, _LONGEST), max(_LEAST_CAUTION, left**_CAUTION_POWER), self._new_trees)
+        caution, doubt = max(_LEAST_CAUTION, left**_CAUTION_POWER), _DOUBT * left**_DOUBT_POWER
+        pace = Pace(min(rate, _LONGEST), caution, self._new_trees, doubt)
         after = grown(forest, sums, pace, self._rows, np.random.default_rng(self._rounds_before + done))
         if done >= _FADE_SHARE * self._rounds:  # The trees need time to make up for it.
             return after

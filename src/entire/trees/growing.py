@@ -15,11 +15,15 @@ _LEAF_RIDGE = 1.0
 
 @dataclass(frozen=True)
 class Pace:
-    """`rate` multiplies Newton's step, and `caution` what a split must show. `new_trees` start in the round."""
+    """`rate` multiplies Newton's step, and `caution` what a split must show. `new_trees` start in the round.
+
+    A leaf moves as if it had `doubt` more rows, which the model fits already.
+    """
 
     rate: float
     caution: float
     new_trees: int
+    doubt: float
 
 
 def first_root(forest: Forest) -> Array:
@@ -31,7 +35,7 @@ def first_root(forest: Forest) -> Array:
 def grown(forest: Forest, sums: Message, pace: Pace, rows: float, rng: np.random.Generator) -> Forest:
     """The last growing tree is a bare root, whose histogram starts all the new ones."""
     growing, twins = forest.growing, np.arange(1, pace.new_trees)
-    nodes = _moved(growing, sums.leaves, pace.rate)
+    nodes = _moved(growing, sums.leaves, pace)
     roots, places = (np.append(own, len(nodes) - 1 + twins) for own in (growing.routes.roots, growing.open))
     slots = np.minimum(np.arange(len(places)), len(growing.open) - 1)
     found = dict(zip(places.tolist(), best_splits(sums.histograms[slots], forest, pace.caution, rng), strict=True))
@@ -44,12 +48,13 @@ def grown(forest: Forest, sums: Message, pace: Pace, rows: float, rng: np.random
     return replace(forest, nodes=np.vstack([*done, nodes]), grown=sum(map(len, done)))
 
 
-def _moved(growing: Forest, sums: Array, rate: float) -> Array:
+def _moved(growing: Forest, sums: Array, pace: Pace) -> Array:
     """Every tree sees the same errors, so they share one step."""
     nodes, outputs, leaves = growing.nodes.copy(), growing.shape.outputs, growing.leaves[:-1]
-    steps = -sums[:-1, 1 : 1 + outputs] / (sums[:-1, 1 + outputs :] + _LEAF_RIDGE)
+    ridge = _LEAF_RIDGE + pace.doubt * sums[-1, 1 + outputs :] / max(sums[-1, 0], 1e-30)
+    steps = -sums[:-1, 1 : 1 + outputs] / (sums[:-1, 1 + outputs :] + ridge)
     share = (1 - 1 / outputs if outputs > 1 else 1) / max(2, len(growing.routes.roots) - 1)
-    nodes[leaves, FIELDS : FIELDS + outputs] += rate * share * steps
+    nodes[leaves, FIELDS : FIELDS + outputs] += pace.rate * share * steps
     return nodes
 
 
