@@ -208,7 +208,7 @@ def hospitals(heart_folder, seeds, changes):
         values = {"data": data, "training": {"workers": 1, "personalise": personalise}}
         results = [run(build_config(values | {"seed": seed}, Path.cwd(), changes)) for seed in seeds]
         overall = pd.DataFrame([result.metrics for result in results]).mean()
-        print(f"personalise = {personalise}: AUROC {overall.auroc:.4f}, accuracy {overall.accuracy:.1%}")
+        print(f"personalise = {personalise}: AUROC {overall.get('personal_auroc', overall.auroc):.4f}")
         scores = [(one.client, one.shared.value, one.alone.value) for result in results for one in result.by_client]
         means = pd.DataFrame(scores, columns=["hospital", "shared", "alone"]).groupby("hospital").mean()
         print((100 * means.assign(gain=means.shared - means.alone)).round(1), flush=True)

@@ -33,7 +33,7 @@ def spoilt(table, frame, seed, case):
     sites, places = rng.choice(len(SHARES), len(frame), p=SHARES), np.arange(len(SHARES))
     shares = {"alike": 0 * places, "unlike": 0.08 * rng.permutation(places), "shuffled": places == 3 + seed % 3}[case]
     chosen = rng.random(len(frame)) < shares[sites]
-    frame.loc[chosen, table.label] = rng.permutation(frame.loc[chosen, table.label])
+    frame.loc[chosen, table.label] = frame.loc[chosen, table.label].sample(frac=1, random_state=rng).array
     return frame, sites, f"site-{shares.argmax()}"
 
 

@@ -118,3 +118,13 @@ def test_sums_count_for_no_more_rows_than_were_signed():
     )
     np.testing.assert_allclose(bounded(tenfold, 30).gradient, once.gradient, rtol=1e-4)
     np.testing.assert_allclose(products(bounded(tenfold, 30).curvature), products(once.curvature), atol=1e-3)
+
+
+def test_few_mixes_of_many_columns_do_not_inflate_the_values():
+    rng = np.random.default_rng(0)
+    held = {name: (inputs := rng.normal(size=(60, 30)), inputs[:, 0] + rng.normal(size=60)) for name in ("", *"abc")}
+    whole = Ridge().fit(*pooled(held))
+    readouts = {name: linear_readout(x, y, whole.predict(x)) for name, (x, y) in held.items()}
+    blurred = {name: Summing(5).sums(one) for name, one in readouts.items() if name}
+    found = estimated(blurred, {"": Summing().sums(readouts[""], is_held_out=True)}, 5).clients
+    assert found[0].value.value < 2 * max(one.value.value for one in values(readouts).values())

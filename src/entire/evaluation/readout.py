@@ -23,7 +23,7 @@ _LARGEST = 1e15
 
 @dataclass(frozen=True)
 class Readout:
-    """`units_at` gives the last layer's inputs for some of the rows, by (row, output or all outputs, unit).
+    """`units_at` gives the last layer's inputs for some of the rows, by (row, 1, unit).
 
     `owners` names each row's client, where that is known.
     """

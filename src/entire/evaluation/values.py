@@ -26,7 +26,7 @@ class _Found:
     own_rows: bool = True
 
 
-def estimated(training: Mapping[str, Sums], held_out: Mapping[str, Sums]) -> Valuation | None:
+def estimated(training: Mapping[str, Sums], held_out: Mapping[str, Sums], min_count: int = 1) -> Valuation | None:
     """Without a client, nothing balances the others' gradients, and the last layer moves by H⁻¹·g (Cook 1977).
 
     Held-out sums are by their owner, which is "" for the server.
@@ -45,10 +45,14 @@ def estimated(training: Mapping[str, Sums], held_out: Mapping[str, Sums]) -> Val
         root(np.asarray(sum(products(one.curvature) for one in held_out.values()))),
         root(np.asarray(sum(products(one.scatter) for one in held_out.values()))),
     )
-    found = {}
+    found, rows = {}, sum(one.examples for one in training.values())
     for client, sums in training.items():
+        others = curvature - products(sums.curvature)
+        if min_count > 1:  # Few random mixes leave directions without curvature, along which the step would run off.
+            blur = shape[1] / (shape[1] + (rows - sums.examples) / min_count)
+            others *= 1 - blur * (1 - np.eye(shape[1]))
         try:
-            step = np.linalg.solve(curvature - products(sums.curvature), sums.gradient[:, :, None])
+            step = np.linalg.solve(others, sums.gradient[:, :, None])
         except np.linalg.LinAlgError:  # A client's false sums can be so large that the prior is lost in rounding.
             continue
         (total, noise), own = _rise(whole, step), held_out.get(client)

@@ -40,7 +40,7 @@ def valuation(
             training[client] = bounded(sums, members[client].examples)
         if asks_clients and (sums := told[client].held_out):
             held_out[client] = bounded(sums, members[client].examples)
-    return estimated(training, held_out)
+    return estimated(training, held_out, request.min_count)
 
 
 def _of_the_test_set(learner: Learner, weights: Weights, request: Request) -> dict[str, Sums]:
