@@ -19,6 +19,13 @@ def test_the_recipe_whitens_and_beats_muon_for_the_same_pay(cli, tmp_path):
     settings = PER_ROUND | {"contracts__budget": 3, "training__rounds": 6, "training__workers": 1}
     ours = cli("run", "--out", "ours", "--json", **settings).json
     muon = cli("run", "--out", "muon", "--json", training__server_optimiser="muon", **settings).json
-    assert read_books(tmp_path / "ours").period.opened.settings["training"]["server_optimiser"] == "whitened"
+    chosen = read_books(tmp_path / "ours").period.opened.settings["training"]
+    assert [chosen[key] for key in ("server_optimiser", "schedule", "aggregator")] == ["whitened", "spread", "kinds"]
     assert (ours["spent"], ours["failed"]) == (muon["spent"], 0)
     assert ours["accuracy"] > max(0.75, muon["accuracy"])
+
+
+def test_an_unbiased_aggregator_keeps_fresh_draws(cli, tmp_path):
+    settings = PER_ROUND | {"contracts__budget": 3, "training__rounds": 6, "training__aggregator": "drift"}
+    assert cli("run", "--out", "run", training__workers=1, **settings).code == 0
+    assert read_books(tmp_path / "run").period.opened.settings["training"]["schedule"] == "systematic"

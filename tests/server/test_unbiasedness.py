@@ -55,9 +55,9 @@ def expected_step(name, schedule, availability):
 @pytest.mark.parametrize("availability", [np.ones(4), np.array([0.3, 1, 0.8, 0.5])])
 @pytest.mark.parametrize("schedule", ["independent", "systematic"])
 @pytest.mark.parametrize("name", AGGREGATORS)
-def test_the_expected_step_is_that_of_full_participation_except_for_average(name, schedule, availability):
+def test_the_expected_step_is_that_of_full_participation_except_for_average_and_kinds(name, schedule, availability):
     error = np.abs(expected_step(name, schedule, availability) - SHARES @ UPDATES).max()
-    assert error > 0.05 if name == "average" else error < 1e-12
+    assert error > 0.05 if name in ("average", "kinds") else error < 1e-12
 
 
 def test_drift_corrections_cancel_over_the_federation():
@@ -78,3 +78,36 @@ def test_schedules_invite_at_the_signed_rates_with_no_memory(name):
     assert invited.mean(axis=0) == pytest.approx(LEVELS, abs=0.02)
     assert (invited[1:] & invited[:-1]).mean(axis=0) == pytest.approx(LEVELS**2, abs=0.02)
     assert set(invited.sum(axis=1)) == ({1, 2} if name == "systematic" else {0, 1, 2, 3, 4})
+
+
+def test_spread_keeps_each_rounds_rates_and_reaches_more_clients_in_a_cycle():
+    levels = np.linspace(0.05, 0.2, 16)  # Two a round, so a cycle has eight rounds.
+
+    def cycles(name):
+        method, draws = Method.of(simple_config(1, schedule=name)), Randomness.from_seed(1)
+        method.schedule.start(levels, np.ones(16))
+        invited = [np.isin(range(16), method.invite(draws, number)) for number in range(1, 4801)]
+        return np.reshape(invited, (-1, 8, 16))
+
+    spread, afresh = cycles("spread"), cycles("systematic")
+    assert spread.mean(axis=(0, 1)) == pytest.approx(levels, abs=0.01)
+    assert spread[:, 0].mean(axis=0) == pytest.approx(levels, abs=0.05)
+    assert spread.any(axis=1).mean() > afresh.any(axis=1).mean() + 0.1
+    assert (spread @ levels).sum(axis=1).std() < (afresh @ levels).sum(axis=1).std()
+
+
+def test_kinds_evens_out_a_kind_that_was_drawn_thrice_and_goes_on_from_its_state():
+    def kinds(state):
+        aggregator = AGGREGATORS["kinds"]()
+        aggregator.start(SHARES * 0 + 0.25, np.zeros(2), state)
+        return aggregator
+
+    aggregator = kinds(state := {})
+    for client, update in enumerate(np.eye(2)[[0, 0, 0, 1]]):
+        aggregator.add(client, update, 0.5)
+    step = aggregator.finish()
+    assert (step.sum(), 0.5 < step[0] < 0.6) == (pytest.approx(1), True)
+    resumed = kinds(dict(state))
+    assert resumed.finish() == pytest.approx(aggregator.finish())
+    resumed.forget(3)
+    assert resumed.finish() == pytest.approx([1, 0])

@@ -57,7 +57,7 @@ def network_setting(config: Config) -> str | None:
     training, usual = config.training, TrainingSection()
     needs: dict[str, object] = {"[privacy]": config.privacy, "model.start": config.model.start}
     needs |= {f"training.{key}": getattr(training, key) not in (getattr(usual, key), "sgd") for key in _OF_NETWORKS}
-    needs["training.aggregator"] = training.aggregator in ("memory", "drift")
+    needs["training.aggregator"] = training.aggregator in ("memory", "drift", "kinds")
     return next((key for key, is_set in needs.items() if is_set), None)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from entire.core.arrays import Array
 from entire.core.state import State
+from entire.server import kinds
 
 
 class Aggregator(ABC):
@@ -149,4 +150,50 @@ class Drift(Memory):
         return np.asarray(self._mean - self._stored(index))
 
 
-AGGREGATORS = {"unbiased": Unbiased, "average": Average, "memory": Memory, "drift": Drift}
+class Kinds(Aggregator):
+    """A mean of the clients' last updates in which alike ones share a weight, most of which goes to the newest.
+
+    A small cohort lacks some kinds of client and has others thrice. This evens that out, at the price of a bias
+    towards rare kinds. Its time grows with the square of the cohort.
+    """
+
+    stores_updates = True
+    voids_privacy = "reuses updates in later rounds"
+
+    def start(self, fractions: Array, zeros: Array, state: State) -> None:
+        super().start(fractions, zeros, state)
+        stored = state.get("heard")
+        # For each client: the rounds since its last update, and its ω_n / π_n summed over all its updates.
+        self._heard = {} if stored is None else {int(index): (age, mass) for index, age, mass in stored.tolist()}
+
+    def add(self, index: int, update: Array, chance: float) -> None:
+        self._heard[index] = 0, self._heard.get(index, (0, 0))[1] + float(self.fractions[index]) / chance
+        self.state[str(index)] = update
+
+    def finish(self) -> Array:
+        step, indexes = _Sum(self.zeros), sorted(self._heard)
+        if indexes:
+            ages, masses = np.array([self._heard[index] for index in indexes]).T
+            weights = kinds.weights(map(self._stored, indexes), ages, masses)
+            for index, weight in zip(indexes, weights, strict=True):
+                step.add(weight, self._stored(index))
+        newest = sorted(indexes, key=lambda index: self._heard[index][0])[: kinds.MOST_UPDATES]
+        self._keep({index: (self._heard[index][0] + 1, self._heard[index][1]) for index in newest})
+        return step.take()
+
+    def forget(self, index: int) -> None:
+        self._keep({other: heard for other, heard in self._heard.items() if other != index})
+        self.state[str(index)] = self.zeros
+
+    def reweigh(self) -> None:
+        self._keep({index: heard for index, heard in self._heard.items() if self.fractions[index]})
+
+    def _keep(self, heard: dict[int, tuple[float, float]]) -> None:
+        self._heard = heard
+        self.state["heard"] = np.array([(index, *rest) for index, rest in heard.items()], float).reshape(-1, 3)
+
+    def _stored(self, index: int) -> Array:
+        return np.asarray(self.state.get(str(index)))
+
+
+AGGREGATORS = {"unbiased": Unbiased, "average": Average, "memory": Memory, "drift": Drift, "kinds": Kinds}

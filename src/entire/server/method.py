@@ -44,7 +44,7 @@ class Method:
     def invite(self, draws: Randomness, round_number: int) -> Array:
         """The invitees' indexes, rising."""
         clients = len(self.schedule.levels)
-        invited = np.asarray(self.schedule.invite(draws.uniform(clients + 1, "invitations", round_number)))
+        invited = np.asarray(self.schedule.invite(self.schedule.round_draws(draws, round_number)))
         distinct = np.unique(invited).astype(np.int64)
         whole = invited.dtype.kind in "iu" and invited.shape == distinct.shape
         if invited.size and not (whole and 0 <= distinct[0] <= distinct[-1] < clients):
@@ -55,7 +55,7 @@ class Method:
 
 
 def chosen_schedule(config: Config) -> object:
-    """Unlike a recipe's other choices it is made before sign-up, since confirmation depends on it."""
+    """It is chosen before sign-up, since confirmation depends on it. A recipe may swap in one of the same `spend`."""
     if config.training.schedule is not None:
         return config.training.schedule
     steady = config.training.recipe != "paper" and privacy_policy(config).objection_to(Systematic()) is None

@@ -17,6 +17,7 @@ from entire.core.randomness import Randomness
 from entire.evaluation.assessment import MOST_ROUNDS_ALONE, Alone
 from entire.ledger.entries import SignedUp
 from entire.screening.samples import MODELS_A_SAMPLE
+from entire.server.kinds import MOST_UPDATES
 from entire.server.learner import ModelFacts
 from entire.server.method import chosen_schedule, make_aggregator, make_optimiser
 from entire.server.optimisers import OPTIMISERS
@@ -28,6 +29,7 @@ _PAPER_RATE = 0.01
 # The tuned recipe's constants, chosen on validation splits of the training sets.
 _HALF_RATE_COHORT = 10
 _REFERENCE_ROUNDS = 200
+_LEAST_BRIEF_COHORT = 5  # With fewer, most kinds of client are known only by stale updates.
 # AdamW's rates, for all of a pretrained model, and for an adapter or a new head in a run of at most so many steps.
 _GENTLE_RATE, _ADAPTER_RATE, _ADAPTER_STEPS = 1e-4, 1e-2, 160
 _SGD_FACTOR = 10
@@ -58,7 +60,10 @@ class Federation:
 class Paper:
     """The learner of Lu et al. (2025): plain SGD on both sides, and the unbiased step."""
 
-    def aggregators(self, federation: Federation) -> tuple[str, ...]:
+    def schedule(self, config: Config, federation: Federation) -> object:
+        return chosen_schedule(config)
+
+    def aggregators(self, config: Config, federation: Federation) -> tuple[str, ...]:
         """The first that the job allows is taken."""
         return ("unbiased",)
 
@@ -72,16 +77,16 @@ class Paper:
 class Tuned(Paper):
     """Short local paths keep stored updates fresh, and a normalising server optimiser supplies the speed."""
 
-    def aggregators(self, federation: Federation) -> tuple[str, ...]:
-        return "drift", "memory", "unbiased"
+    def schedule(self, config: Config, federation: Federation) -> object:
+        """The other aggregators are unbiased only if every round is drawn afresh."""
+        is_free = _is_brief(config, federation) and config.training.aggregator in (None, "kinds")
+        return "spread" if is_free else chosen_schedule(config)
+
+    def aggregators(self, config: Config, federation: Federation) -> tuple[str, ...]:
+        return ("kinds", "unbiased") if _is_brief(config, federation) else ("drift", "memory", "unbiased")
 
     def optimiser(self, config: Config, federation: Federation) -> str:
-        is_open = privacy_policy(config).hears_assessments
-        return (
-            "whitened"
-            if is_open and is_scarce(federation.cohort / federation.clients, config.training.rounds)
-            else "muon"
-        )
+        return "whitened" if _is_scarce(config, federation) else "muon"
 
     def choices(self, config: Config, federation: Federation, optimiser: ServerOptimiser) -> dict[str, Any]:
         travel = privacy_policy(config).local_travel or (optimiser.usual_rate and optimiser.usual_travel)
@@ -90,10 +95,21 @@ class Tuned(Paper):
         return {"learning_rate": rate, "equalise_steps": True, "server_momentum": momentum, "server_decay": 1.0}
 
 
+def _is_scarce(config: Config, federation: Federation) -> bool:
+    is_open = privacy_policy(config).hears_assessments
+    return is_open and is_scarce(federation.cohort / federation.clients, config.training.rounds)
+
+
+def _is_brief(config: Config, federation: Federation) -> bool:
+    """Whether all training is a few rounds, so that the luck of who is drawn cannot even out."""
+    fits = _LEAST_BRIEF_COHORT <= federation.cohort <= MOST_UPDATES / config.training.rounds
+    return fits and not federation.rounds_before and _is_scarce(config, federation)
+
+
 class Finetune(Paper):
     """Clients take the steps that are usual for pretrained weights, and the server adds nothing to their size."""
 
-    def aggregators(self, federation: Federation) -> tuple[str, ...]:
+    def aggregators(self, config: Config, federation: Federation) -> tuple[str, ...]:
         """A whole pretrained model is too large to keep for each client."""
         return ("drift", "unbiased") if federation.model.adapter else ("unbiased",)
 
@@ -148,7 +164,7 @@ def _resolved(config: Config, federation: Federation, aggregator: object) -> Res
         raise InputError("A tensor in personal.safetensors cannot have the name '__metadata__'. Rename that client.")
     all_rounds = federation.rounds_before + training.rounds  # A later period starts again, but more gently.
     defaults: dict[str, Any] = recipe.choices(config, federation, optimiser) | {
-        "schedule": chosen_schedule(config),
+        "schedule": recipe.schedule(config, federation),
         "aggregator": aggregator,
         "server_optimiser": named,
         "server_learning_rate": _server_rate(optimiser, federation.cohort, federation.clients, all_rounds),
@@ -238,7 +254,7 @@ def _aggregator(
         if problem := lack_of_room(stores_updates=aggregator.stores_updates):
             raise InputError(f'{problem} Make room, or set training.aggregator = "unbiased".')
         return asked, []
-    for name in _recipe(config, federation).aggregators(federation):
+    for name in _recipe(config, federation).aggregators(config, federation):
         aggregator = make_aggregator(config, name)
         if privacy.objection_to(aggregator) or (aggregator.steers_clients and federation.model.own_loop):
             continue

@@ -1,15 +1,19 @@
 """Who is invited to a round."""
 
+import math
 from abc import ABC, abstractmethod
 
 import numpy as np
 
 from entire.contracts.spend import Spend, independent_spend, systematic_spend, worst_spend
 from entire.core.arrays import Array
+from entire.core.randomness import Randomness
+
+_LONGEST_CYCLE = 1000
 
 
 class Schedule(ABC):
-    """A rule that invites each client with the probability of its level, drawn afresh in every round.
+    """A rule that invites each client with the probability of its level.
 
     Subclass it for one of your own. It keeps nothing between rounds.
     """
@@ -20,6 +24,10 @@ class Schedule(ABC):
     def start(self, levels: Array, rewards: Array) -> None:
         """Called when a run starts or resumes, with each client's confirmed level and reward."""
         self.levels, self.rewards = levels, rewards
+
+    def round_draws(self, source: Randomness, round_number: int) -> Array:
+        """What `invite` is given: fresh numbers in every round."""
+        return source.uniform(len(self.levels) + 1, "invitations", round_number)
 
     @abstractmethod
     def invite(self, draws: Array) -> Array:
@@ -54,10 +62,28 @@ class Systematic(Schedule):
         return systematic_spend(levels, prices, counts, rounds)
 
 
+class Spread(Systematic):
+    """`Systematic`, with a cycle of rounds that reaches most clients once, and few of them twice.
+
+    A cycle keeps one order of the clients, and its rounds take their offsets from equal parts of (0, 1), shuffled.
+    So each round alone is `Systematic`'s, and the bound on their spend holds for a stratified sample too.
+    """
+
+    def round_draws(self, source: Randomness, round_number: int) -> Array:
+        clients = int(np.count_nonzero(self.levels))
+        length = math.ceil(clients / max(self.levels.sum(), clients / _LONGEST_CYCLE)) if clients else 1
+        cycle, place = divmod(round_number - 1, length)
+        key = cycle, clients  # A departure changes the levels by what was spent, so what follows is drawn anew.
+        draws = source.uniform(len(self.levels) + 1, "cycle's order", *key)
+        part = source.permutation(length, "cycle's parts", *key)[place]
+        draws[0] = (part + source.uniform(1, "invitations", round_number)[0]) / length
+        return draws
+
+
 def systematic(levels: Array, order: Array, offset: float) -> Array:
     """Lay the levels end to end in `order`, and invite those whose stretch holds `offset` + an integer."""
     points_passed = np.floor(np.cumsum(levels[order]) + (1 - offset))
     return np.sort(order[np.diff(points_passed, prepend=0) > 0])
 
 
-SCHEDULES = {"independent": Independent, "systematic": Systematic}
+SCHEDULES = {"independent": Independent, "systematic": Systematic, "spread": Spread}
