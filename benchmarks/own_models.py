@@ -19,7 +19,7 @@ class Dense(nn.Module):
 
 
 class Branching(Dense):
-    """The same function, with a branch on its data that keeps it off the stacked path."""
+    """The same function, with a branch that keeps it off the compiled path."""
 
     def forward(self, inputs):
         return super().forward(inputs) if len(inputs) else inputs

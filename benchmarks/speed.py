@@ -91,7 +91,7 @@ def main():
         "MLP, budget 100, without the compiled kernel": ({}, 2, UNBUILT),
         "MLP, budget 100, `paper`": ({"training.recipe": "paper"}, 2),
         "own dense module, budget 100": ({"model.name": "own_models:Dense"}, 2),
-        "own module on the plain path, budget 100": ({"model.name": "own_models:Branching"}, 2),
+        "own module, replayed, budget 100": ({"model.name": "own_models:Branching"}, 2),
     }
     if arguments.only != "cnn":
         compare(arguments, "Dense", fashion, dense)
