@@ -52,7 +52,8 @@ def measured(table, frame, seed, given):
     estimated, retrained = valued(*job, retrain=given.case != "shuffled")
     known = [one for one in estimated if one.value is not None]
     if given.case == "shuffled":
-        return known[-1].client == worst
+        others = [one.explained for one in known if one.client != worst]
+        return known[-1].client == worst, min(known, key=lambda one: one.value).client == worst, not all(others)
     others = [retrained, *([valued(*job, retrain=True, levels_seed=seed + 1000)[1]] if given.again else [])]
     values = [{one.client: one.value for one in clients} for clients in others]
     rows = [(values[0][one.client], one.value, one.examples, *(own[one.client] for own in values[1:])) for one in known]
@@ -60,7 +61,9 @@ def measured(table, frame, seed, given):
 
 
 def summary(found, case):
-    return [f"{sum(found)} of {len(found)}"] if case == "shuffled" else [f"{one:.2f}" for one in np.median(found, 0)]
+    if case == "shuffled":
+        return [f"{count} of {len(found)}" for count in np.sum(found, axis=0)]
+    return [f"{one:.2f}" for one in np.median(found, axis=0)]
 
 
 def main():
@@ -71,8 +74,8 @@ def main():
     parser.add_argument("--only", nargs="+")
     parser.add_argument("--set", action="append", default=[])
     given = parser.parse_args()
-    columns = ["came last"] if given.case == "shuffled" else ["the estimate", "size", *["a second run"] * given.again]
-    header("table", *columns)
+    columns = ["the estimate", "size", *["a second run"] * given.again]
+    header("table", *(["came last", "lowest value", "another was doubted"] if given.case == "shuffled" else columns))
     everything, first = [], 100 * (given.group == "development")
     for name in given.only or TABLES[given.group]:
         table = GROUPS["all"][name]

@@ -41,6 +41,8 @@ def test_shuffled_labels_come_last_by_both_methods_and_no_money_moves(cli, model
         found = cli("value", "run", "--json", *options).json
         advice = {one["client"]: one["advice"] for one in found["clients"]}
         assert (found["method"], list(advice)[-1]) == (method, "noise")
+        assert [one["explained"] for one in found["clients"]] == [True, True, False]
+        assert advice["noise"] == "review"
         assert advice["big"] == "invite" or model == "trees"
     assert {one.client: one.earned for one in entire.value("run").clients} == {
         one.client: one.earned for one in before.clients

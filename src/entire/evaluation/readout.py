@@ -69,8 +69,8 @@ def _mixing(width: int, most: int) -> Array:
 class Sums:
     """Over some `examples`, for each output: the loss's `gradient` in the last layer, and its `curvature`.
 
-    Held-out ones have the `scatter` of their gradients too, and are `explained` unless the labels seem unrelated to
-    the predictions. Each matrix is told by rows, as the R of RᵀR.
+    Held-out ones have the `scatter` of their gradients too. Training ones are `explained` unless the labels seem
+    unrelated to the predictions. Each matrix is told by rows, as the R of RᵀR.
     """
 
     examples: int
@@ -160,7 +160,7 @@ class Summing:
             parts = [part - part[:, :, :1] * (moments / (moments[:, :1] + 1e-30))[:, None] for part in parts]
         parts[1:] = [self._blurred(part, people) * math.sqrt(_COUPLING if outputs > 1 else 1) for part in parts[1:]]
         narrow = [part.astype(np.float32) for part in parts]
-        return Sums(len(rows), narrow[0][:, 0], narrow[1], narrow[2], not is_held_out or is_explained(told, rows))
+        return Sums(len(rows), narrow[0][:, 0], narrow[1], narrow[2], is_held_out or _is_explained(told, rows))
 
     def _kept(self, readout: Readout, rows: Array, pieces: Sequence[Array]) -> tuple[Array, Array] | None:
         """Which units may be told, and each one's usual value. One in which few rows stand out would show those."""
@@ -225,13 +225,20 @@ def _pieces(count: int, groups: Array | None) -> list[Array]:
     return np.split(order, cuts[1:])
 
 
-def is_explained(told: Predictions, rows: Array) -> bool:
-    """Whether these rows' predictions do no worse than their mean would. Rows of one class cannot show otherwise."""
-    if isinstance(told, Estimated):
-        return bool(told.losses()[rows].mean() <= np.mean((told.labels[rows] - told.predictions[rows].mean()) ** 2))
+def _is_explained(told: Predictions, rows: Array) -> bool:
+    """Unless these rows' predictions do clearly worse than their mean would. Rows of one class cannot show that."""
+    own: Predictions
+    constant: Predictions
     if isinstance(told, Timed):
         own = Timed(told.risks[rows], told.times[rows], told.events[rows])
-        return own.cox(own.risks)[0] <= own.cox(0 * own.risks)[0]
-    chances, labels = told.chances[rows], told.labels[rows]
-    constant = Classified(np.broadcast_to(chances.mean(axis=0), chances.shape), labels)
-    return bool((labels == labels[0]).all() or Classified(chances, labels).losses().sum() <= constant.losses().sum())
+        constant = Timed(0 * own.risks, own.times, own.events)
+    elif isinstance(told, Estimated):
+        own = Estimated(told.predictions[rows], told.labels[rows])
+        constant = Estimated(np.full(len(rows), own.predictions.mean()), own.labels)
+    else:
+        own = Classified(told.chances[rows], told.labels[rows])
+        constant = Classified(np.broadcast_to(own.chances.mean(axis=0), own.chances.shape), own.labels)
+        if (own.labels == own.labels[0]).all():
+            return True
+    excess = own.losses() - constant.losses()
+    return bool(excess.mean() <= excess.std() / math.sqrt(len(excess)))

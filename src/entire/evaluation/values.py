@@ -10,7 +10,7 @@ import numpy as np
 from entire.core.arrays import Array
 from entire.evaluation.differences import Z, around, by_group
 from entire.evaluation.predictions import EvaluationResult
-from entire.evaluation.readout import Sums, is_explained, products, root
+from entire.evaluation.readout import Sums, products, root
 from entire.ledger.entries import ClientValue, Estimate, Valuation
 
 _PRIOR = 1.0  # The precision of each of the last layer's weights.
@@ -23,7 +23,7 @@ class _Found:
 
     estimate: Estimate
     noise: Array
-    own_rows: bool = True
+    is_explained: bool
 
 
 def estimated(training: Mapping[str, Sums], held_out: Mapping[str, Sums], min_count: int = 1) -> Valuation | None:
@@ -46,6 +46,7 @@ def estimated(training: Mapping[str, Sums], held_out: Mapping[str, Sums], min_co
         root(np.asarray(sum(products(one.scatter) for one in held_out.values()))),
     )
     found, rows = {}, sum(one.examples for one in training.values())
+    unexplained = sum(one.examples for one in training.values() if not one.explained)
     for client, sums in training.items():
         others = curvature - products(sums.curvature)
         if min_count > 1:  # Few random mixes leave directions without curvature, along which the step would run off.
@@ -57,11 +58,12 @@ def estimated(training: Mapping[str, Sums], held_out: Mapping[str, Sums], min_co
             continue
         (total, noise), own = _rise(whole, step), held_out.get(client)
         examples, variance = whole.examples, noise @ noise
-        if own and not own.explained and own.examples < examples:
+        is_explained = sums.explained or 2 * unexplained >= rows  # Then the model is at fault.
+        if own and not is_explained and own.examples < examples:
             own_total, own_noise = _rise(own, step)
             total, examples, variance = total - own_total, examples - own.examples, variance - own_noise @ own_noise
         estimate = around(total / examples, Z * math.sqrt(max(0, float(variance))) / examples)
-        found[client] = _Found(estimate, noise / examples, examples == whole.examples)
+        found[client] = _Found(estimate, noise / examples, is_explained)
     return Valuation(method="estimated", examples=whole.examples, clients=_ranked(found))
 
 
@@ -76,17 +78,18 @@ class Retrained:
     def __init__(self, whole: EvaluationResult, owners: Array | None) -> None:
         self._whole, self._owners, self._found = whole, owners, dict[str, _Found]()
 
-    def add(self, client: str, without: EvaluationResult) -> None:
+    def add(self, client: str, without: EvaluationResult, *, is_explained: bool) -> None:
         whole, ours, theirs = self._whole, self._whole.predictions, without.predictions
         if not (ours and theirs):  # A loss of the user's own has no term for each row.
-            self._found[client] = _Found(Estimate(value=without.measured["loss"] - whole.measured["loss"]), np.zeros(0))
+            rise = without.measured["loss"] - whole.measured["loss"]
+            self._found[client] = _Found(Estimate(value=rise), np.zeros(0), is_explained)
             return
         rises = theirs.losses() - ours.losses()
         own = np.zeros(len(rises), bool) if self._owners is None else self._owners == client
-        counted = ~own if own.any() and not own.all() and not is_explained(ours, np.flatnonzero(own)) else own | True
+        counted = ~own | is_explained | own.all()
         mean = float(rises[counted].mean())
         noise = by_group((rises - mean) * counted, whole.groups) / counted.sum()
-        self._found[client] = _Found(around(mean, Z * math.sqrt(noise @ noise)), noise, bool(counted.all()))
+        self._found[client] = _Found(around(mean, Z * math.sqrt(noise @ noise)), noise, is_explained)
 
     def valuation(self) -> Valuation:
         return Valuation(method="retrained", examples=self._whole.examples, clients=_ranked(self._found))
@@ -95,7 +98,7 @@ class Retrained:
 def _ranked(found: Mapping[str, _Found]) -> list[ClientValue]:
     """Two clients are scored on the same rows, so their difference has an interval of its own."""
     ranked = sorted(name for name in found if math.isfinite(found[name].estimate.high or found[name].estimate.value))
-    ranked.sort(key=lambda name: -found[name].estimate.value)
+    ranked.sort(key=lambda name: (not found[name].is_explained, -found[name].estimate.value))
     reach = len(ranked) if len(ranked) <= _ALL_PAIRS else _NEIGHBOURS
 
     def are_alike(one: _Found, other: _Found) -> bool:
@@ -107,7 +110,7 @@ def _ranked(found: Mapping[str, _Found]) -> list[ClientValue]:
         ClientValue(
             client=name,
             value=found[name].estimate,
-            own_rows=found[name].own_rows,
+            explained=found[name].is_explained,
             alike=[
                 other
                 for other in ranked[max(0, place - reach) : place + reach + 1]

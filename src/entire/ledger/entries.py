@@ -434,17 +434,17 @@ class ColumnUse(Record):
 class ClientValue(Record):
     """The rise in held-out loss without a client, and the clients that are `alike` as far as those rows can tell.
 
-    Its `own_rows` are among them, unless their labels seem unrelated to the model's predictions.
+    It is `explained` unless its labels seem unrelated to the model's predictions. Then its own rows are left out.
     """
 
     client: str
     value: Estimate
     alike: list[str] = []
-    own_rows: bool = True
+    explained: bool = True
 
 
 class Valuation(Record):
-    """The clients from the highest value down, as scored on so many held-out `examples`."""
+    """The clients from the highest value down, and then the unexplained, as scored on so many held-out `examples`."""
 
     method: Literal["estimated", "retrained"]
     examples: int

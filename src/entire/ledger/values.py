@@ -26,8 +26,9 @@ PRIVATE = (
 class Worth:
     """The `value` is the rise in held-out loss without the client, with its 95% interval, or None if it is unknown.
 
-    It cannot be told from the clients in `alike`. Without `own_rows`, it is scored on the others' held-out rows alone.
-    `advice` is "invite" if it clearly helps, and "review" if it clearly hurts or most of its work failed the screen.
+    It cannot be told from the clients in `alike`. If it is not `explained`, its labels seem unrelated to the model, and
+    it is scored on the others' held-out rows alone. `advice` is "invite" if it clearly helps, and "review" if it
+    clearly hurts, is not explained, or most of its work failed the screen.
     """
 
     client: str
@@ -39,7 +40,7 @@ class Worth:
     earned: Decimal
     advice: Advice
     alike: tuple[str, ...] = ()
-    own_rows: bool = True
+    explained: bool = True
 
     @property
     def label(self) -> str:
@@ -48,7 +49,7 @@ class Worth:
 
 @dataclass(frozen=True)
 class Values:
-    """The `clients` from the highest value down, for the model of `period`, whose held-out `loss` is given.
+    """The `clients` from the most to the least useful, for the model of `period`, whose held-out `loss` is given.
 
     The `method` is "estimated" or "retrained". `examples` counts the held-out ones.
     """
@@ -121,8 +122,8 @@ def values_of(books: Books) -> Values:
 def _worth(member: Member, found: ClientValue | None, decimals: int) -> Worth:
     value, low, high = (found.value.value, found.value.low, found.value.high) if found else (None, None, None)
     advice: Advice = "unknown" if found is None else "invite" if (low or 0) > 0 else "unclear"
-    if (high or 0) < 0 or member.suspended or 2 * member.failed > member.delivered:
+    alike, explained = (tuple(found.alike), found.explained) if found else ((), True)
+    if (high or 0) < 0 or not explained or member.suspended or 2 * member.failed > member.delivered:
         advice = "review"
-    alike, own_rows = (tuple(found.alike), found.own_rows) if found else ((), True)
     earned = amount(member.earned, decimals)
-    return Worth(member.client, member.name, member.examples, value, low, high, earned, advice, alike, own_rows)
+    return Worth(member.client, member.name, member.examples, value, low, high, earned, advice, alike, explained)

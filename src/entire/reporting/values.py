@@ -39,13 +39,13 @@ def _estimate(worth: Worth) -> Estimate:
 def value_lines(values: Values) -> list[str]:
     """The advice, which claims no more than the intervals show."""
     named = {kind: [one.label for one in values.clients if one.advice == kind] for kind in ADVICE}
-    apart = [one.label for one in values.clients if not one.own_rows]
+    apart = [one.label for one in values.clients if not one.explained]
     claims = [
         (named["invite"], "Invite again, since the model is clearly worse without each: {}."),
-        (named["review"][::-1], "Review before you invite again, since each hurts the model or failed the screen: {}."),
+        (named["review"][::-1], "Review before you invite again, since each hurts the model or looks faulty: {}."),
         (named["unclear"], "The held-out rows cannot tell whether these help or hurt: {}."),
         (named["unknown"], "Not measured, since they left, delivered nothing or sent no sums: {}."),
-        (apart, "Scored on the others' rows alone, since the model does no better than a constant on their own: {}."),
+        (apart, "Last, and scored on the others' rows alone, since their labels seem unrelated to the model: {}."),
     ]
     lines = [text.format(listed(names)) for names, text in claims if names]
     return [*lines, *_alike_lines(values.clients), "A value is advice. It changes nobody's pay."]

@@ -45,11 +45,11 @@ def add_values(job: Job, out: Path, *, retrain: bool, progress: bool) -> Books:
         if not needs_working_out(books, retrain=retrain):
             return books
         learner.load(state, out)
+        weights, config = kept_weights(state, learner.layout.buffers), stored_settings(books, job.config)
+        found = books.period.valuation or valuation(learner, job.fleet, config, books, weights)
         if retrain:
-            found: Valuation | None = _retrained(job, books, out, progress)
-        else:
-            weights = kept_weights(state, learner.layout.buffers)
-            found = valuation(learner, job.fleet, stored_settings(books, job.config), books, weights)
+            unexplained = {one.client for one in (found.clients if found else ()) if not one.explained}
+            found = _retrained(job, books, out, unexplained, progress)
         if found is None:
             raise InputError(f"{NO_SUMS} Retraining needs only a test set.")
         with keeper.transaction():
@@ -58,7 +58,7 @@ def add_values(job: Job, out: Path, *, retrain: bool, progress: bool) -> Books:
     return books
 
 
-def _retrained(job: Job, books: Books, out: Path, progress: bool) -> Valuation:
+def _retrained(job: Job, books: Books, out: Path, unexplained: set[str], progress: bool) -> Valuation:
     """The model with everyone is trained again too, so that nothing else differs."""
     learner = job.learner
     first = learner.evaluate(learner.first_weights(stored_settings(books, job.config)))
@@ -78,5 +78,5 @@ def _retrained(job: Job, books: Books, out: Path, progress: bool) -> Valuation:
             advance()
             without = learner.examine(Retraining(job, history, client).weights())
             assert without
-            found.add(client, without)
+            found.add(client, without, is_explained=client not in unexplained)
     return found.valuation()

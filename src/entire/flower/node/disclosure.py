@@ -100,7 +100,8 @@ class Disclosure:
             yield "At the close: scores on your held-out rows, as sums and pooled counts, also with a column shuffled."
             yield (
                 "Once, at the close: the loss's gradient and curvature in the model's last layer, summed over your "
-                "training rows and over your held-out rows. They tell what you add to the model, and change no pay."
+                "training rows and over your held-out rows. They tell what you add to the model, and change no pay. "
+                "With them goes whether the model does worse than a constant on your training rows."
             )
             yield "Before sign-up: your headers, and this summary of your training rows."
 
