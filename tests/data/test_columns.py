@@ -224,6 +224,13 @@ def test_clients_with_older_patients_or_more_illness_do_not(tmp_path):
     assert two_sites(tmp_path, lambda rows: rows[rows["age"] > 62]).warnings == []
 
 
+def test_a_few_far_cells_are_no_other_unit(tmp_path):
+    def rare(rows):
+        return rows.assign(age=rows["age"].where(rows.index % 25 > 0, 2500))[:50]
+
+    assert len(set(two_sites(tmp_path, rare).owners)) == 2
+
+
 def test_garbled_text_is_pointed_out(tmp_path):
     corpus = two_sites(tmp_path, lambda rows: rows.replace({"sex": {"m": "männlich"}}), encoding="cp1252")
     assert ["looks like UTF-8" in warning for warning in corpus.warnings] == [True]
