@@ -39,7 +39,7 @@ def screening_part(books: Books, statement: Statement) -> Part:
     if flags := _flags(books, statement):
         lines.append(
             "Flagged updates are paid, since honest work on unlike data can look the same. Those that are far too "
-            "large or point against the reference stay out of the model. Ask these clients about their data and its "
+            "large, contrary, or large and unlike stay out of the model. Ask these clients about their data and its "
             "units, or have their work repeated."
         )
     sheets = [*holds_sheets(statement, _MOST_ROWS), *flags, *_rulings(books, statement)]

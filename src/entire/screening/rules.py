@@ -59,6 +59,8 @@ def judge(signs: Signs, evidence: Evidence, usual: Usual) -> Finding:
         outcome, reason, scale = "failed", found, 1.0
     elif outsize or found or pulls_away:  # It would harm the model, but honest work can look the same.
         outcome, reason, scale = "abstained", reasons.TOO_LARGE if outsize else reasons.CONTRARY, 0.0
+    elif size > _SCALED_SIZE and signs.is_unlike(evidence, usual):  # An aggregator might keep it for many rounds.
+        outcome, reason, scale = "abstained", reasons.NO_FIT, 0.0
     else:
         outcome = "passed" if _vouched(signs, evidence, usual) else "abstained"
         reason = reasons.NO_FIT if signs.is_unlike(evidence, usual) else None

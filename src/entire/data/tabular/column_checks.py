@@ -105,10 +105,11 @@ def _other_units(moments: Mapping[str, Moments]) -> tuple[str, str] | None:
         narrow, wide = sorted(map(moments.__getitem__, pair), key=lambda own: own.deviation)
         ratio, apart = wide.deviation / narrow.deviation, abs(wide.mean - narrow.mean)
         is_scaled = 0.75 * abs(wide.mean) < ratio * abs(narrow.mean) < abs(wide.mean) / 0.75
-        is_clear = apart >= 3 * wide.deviation / wide.count**0.5  # A few far cells move a mean by less.
+        # A few far cells widen the deviation, and move the mean by less than another unit would.
+        is_moved = apart / wide.deviation >= min(3 / wide.count**0.5, 0.4 * abs(narrow.mean) / narrow.deviation)
         if (
-            ratio >= 50
-            or (min(ratio, apart / narrow.deviation) >= 8 and is_clear)  # As shares beside percentages.
+            (is_moved and ratio >= 50)
+            or (is_moved and min(ratio, apart / narrow.deviation) >= 8)  # As shares beside percentages.
             or (ratio >= 1.9 and is_scaled and apart >= 1.5 * wide.deviation)  # As pounds beside kilograms.
             or (ratio >= 1.5 and apart >= 8 * wide.deviation)  # As Fahrenheit beside Celsius.
         ):
