@@ -40,8 +40,8 @@ class Law:
 
 
 # For a new run and for a further period, from `benchmarks/forecast.py fit`.
-NETWORKS = Law(34.0, 1.6, 1.0, 0.31, 0.6, 0.02, 0.3), Law(23.0, 1.7, 0.94, 0.027, 0.63, 0.13, 0.3)
-TREES = NETWORKS
+NETWORKS = Law(23.0, 1.6, 0.93, 0.61, 0.55, 0.11, 0.34), Law(15.0, 1.6, 0.83, 0.45, 0.49, 0.12, 0.4)
+TREES = Law(1.3, 0.96, 0.35, 0.48, 0.41, 0.11, 0.26), Law(2.3, 1.1, 0.65, 0.49, 0.35, 0.11, 0.39)
 
 
 @dataclass(frozen=True)
