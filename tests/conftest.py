@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import sys
@@ -12,6 +13,12 @@ os.environ.update(OFFLINE)
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # Threads that spin would starve the other test process.
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """The imported libraries never die, and each full collection would scan them all."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @dataclass
@@ -64,6 +71,7 @@ def grid(tmp_path, monkeypatch):
 
     for name in ("_run_id", "_node_id", "_task_id"):
         monkeypatch.setattr(TaskIdentity, name, 1)
+    monkeypatch.setattr("entire.flower.node.job._loaded", {})  # Here all nodes share one process.
     return Grid(tmp_path)
 
 

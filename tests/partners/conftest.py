@@ -81,5 +81,4 @@ def programme(cli, grid, monkeypatch):
     monkeypatch.setattr("entire.flower.server.programme.embedded_link", link)
     monkeypatch.setattr("entire.flower.server.programme._RETRY_SECONDS", 0.02)
     monkeypatch.setattr("entire.cli.partners._log_to_the_terminal", lambda level: None)
-    monkeypatch.setattr("entire.flower.node.job._loaded", {})  # Here all nodes share one process.
     return made

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from entire.core.arrays import Array
+from entire.tables.patterns import contain, match_whole
 
 LARGEST_CELL = 1e100  # Squares of such numbers can still be summed.
 
@@ -48,12 +49,12 @@ class Readings:
 
 def readings(cells: "pd.Series[str]") -> Readings:
     text, factor, currencies = cells.astype("string[pyarrow]"), np.ones(len(cells)), []
-    if text.str.fullmatch(r"-?[0-9]{1,100}(?:\.[0-9]+)?").all():
+    if match_whole(text, r"-?[0-9]{1,100}(?:\.[0-9]+)?").all():
         return _plain_readings(text)
-    if not text.str.contains("[0-9]").any():  # The patterns below take longer to compile than a small table to read.
+    if not contain(text, "[0-9]").any():  # The patterns below take longer to compile than a small table to read.
         return Readings({mark: np.full(len(text), np.nan) for mark in ".,"}, [])
-    if text.str.contains(r"[^0-9.,eE+-]").any():
-        money = text[text.str.contains(_CURRENCY)]
+    if contain(text, r"[^0-9.,eE+-]").any():
+        money = text[contain(text, _CURRENCY)]
         signs = money.str.replace(f"^.*?({_CURRENCY}).*$", r"\1", regex=True).unique()
         currencies = sorted({sign.rstrip(". ") for sign in signs})
         text = text.str.replace("\u2212", "-").str.replace(r"^\((.+)\)$", r"-\1", regex=True)
@@ -62,7 +63,7 @@ def readings(cells: "pd.Series[str]") -> Readings:
         text = text.str.replace(f"[{_SPACES}]*(?:{_CURRENCY}|%)$", "", regex=True)
     by_mark = {}
     for point, group in (".,", ",."):
-        valid = text.str.fullmatch(_pattern(point, group)).to_numpy(bool)
+        valid = match_whole(text, _pattern(point, group))
         bare = text[valid].str.replace(f"[{group}{_SPACES}'\u2019]|^[+]", "", regex=True).str.replace(",", ".")
         values = np.full(len(text), np.nan)
         values[valid] = bare.astype("float64[pyarrow]").to_numpy(float)
@@ -73,8 +74,8 @@ def readings(cells: "pd.Series[str]") -> Readings:
 def _plain_readings(text: "pd.Series[str]") -> Readings:
     """Most columns hold digits and a point alone, which is several times quicker to read."""
     with_point = text.astype("float64[pyarrow]").to_numpy(float)
-    with_comma = np.where(text.str.contains(".", regex=False).to_numpy(bool), np.nan, with_point)
-    grouped = text.str.fullmatch(r"-?[1-9][0-9]{0,2}\.[0-9]{3}").to_numpy(bool)
+    with_comma = np.where(contain(text, r"\."), np.nan, with_point)
+    grouped = match_whole(text, r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
     with_comma[grouped] = np.rint(1000 * with_point[grouped])
     return Readings({".": with_point, ",": with_comma}, [])
 

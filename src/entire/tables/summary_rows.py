@@ -17,6 +17,7 @@ import pandas as pd
 from entire.core.arrays import Array
 from entire.core.errors import InputError
 from entire.tables.numbers import LARGEST_CELL
+from entire.tables.patterns import contain
 from entire.tables.table import Table
 
 _WORDS = {
@@ -71,7 +72,7 @@ def _telling_names(table: Table) -> Array:
     """For each row, its first text that names a statistic; or "" if it lacks its name; or else None."""
     names = np.full(len(table), None, dtype=object)
     for cells in table.words():
-        found = cells[cells.str.contains(_among_others("|".join(_WORDS.values())), case=False)]
+        found = cells[contain(cells, _among_others("|".join(_WORDS.values())), case=False)]
         found = found[pd.isna(names[found.index])]
         names[found.index] = found.to_numpy(object)
     names[table.names().isin(["", "-"]).to_numpy(bool) & pd.isna(names)] = ""

@@ -13,6 +13,7 @@ from entire.core.arrays import Array
 from entire.core.errors import InputError, suggestion
 from entire.tables.numbers import LARGEST_CELL, Readings, readings
 from entire.tables.options import TableOptions, header_key
+from entire.tables.patterns import contain, match_whole
 
 # What programs and people write where a number is unknown.
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "?")
@@ -90,7 +91,7 @@ class Table:
         for _, cells in self._frame.items():
             if not pd.api.types.is_numeric_dtype(cells.dtype):
                 text = as_text(cells).reset_index(drop=True)
-                if (found := text.str.contains("[^0-9.,eE+-]|^[eE]")).any():
+                if (found := contain(text, "[^0-9.,eE+-]|^[eE]")).any():
                     yield text[found]
 
     def names(self) -> "pd.Series[str]":
@@ -194,7 +195,7 @@ class Table:
     def _require_computed(self, column: str) -> None:
         cells = as_text(self._frame[column])
         self.require(column, (cells != UNCOMPUTED).to_numpy(bool), _RECALCULATE)
-        failed = cells.str.fullmatch(f"(?:{_ERROR_VALUE})").to_numpy(bool)
+        failed = match_whole(cells, f"(?:{_ERROR_VALUE})")
         self.require(column, ~failed, "is a formula's error. Correct it, or remove the row")
 
     def _decimal_mark(self, found: Readings) -> str | None:

@@ -18,6 +18,7 @@ from entire.data.tabular.dates import DATE
 from entire.data.tabular.spelling import PADDED, value_key
 from entire.tables.numbers import readings
 from entire.tables.options import header_key
+from entire.tables.patterns import match_whole
 from entire.tables.table import MISSING, Table
 
 # What stands for a gap among numbers. Among texts, `None` and `NA` may be categories like any other.
@@ -46,7 +47,7 @@ class Spellings:
 
     @cached_property
     def is_padded(self) -> Array:
-        return self.written.str.fullmatch(PADDED).to_numpy(bool)
+        return match_whole(self.written, PADDED)
 
 
 @dataclass(frozen=True)
@@ -145,7 +146,7 @@ def read_cells(table: Table, column: str, groups: Array | None = None) -> Cells:
     lowered = written[rest := np.isnan(own)].str.lower()
     is_gap[rest] = lowered.isin(GAPS).to_numpy(bool)
     if len(lowered) > 1:
-        is_date[rest] = lowered.str.fullmatch(DATE).to_numpy(bool)
+        is_date[rest] = match_whole(lowered, DATE)
     return Cells(column, numbers, is_gap[places], is_date[places], places, Spellings(written, own), groups)
 
 
