@@ -15,8 +15,9 @@ demo: .venv/core
 test: .venv/dev
 	$(BIN)/pytest -q -n 2 --dist worksteal -m "not slow"
 
+# Many of these wait for other processes, so they share the cores.
 test-slow: .venv/dev
-	$(BIN)/pytest -q -n 2 --dist worksteal -m slow
+	$(BIN)/pytest -q -n 3 --dist worksteal -m slow
 
 lint: .venv/dev
 	$(BIN)/ruff check .

@@ -229,7 +229,8 @@ def cheats(tables, heart_folder, seeds, changes, work):
                 frame[table.label] = np.where(sites == int(cheat[-1]), values[::-1][places], frame[table.label])
             else:
                 cast = {"population.cheats": {kind: 1 / len(SHARES)}}
-            result = run(configured(table, frame, work, seed, changes | cast, sites))
+            # Without `keep`, two flipped classes stop the run before sign-up.
+            result = run(configured(table, frame, work, seed, changes | cast | {"data.keep": [table.label]}, sites))
             for one in result.statement.clients:
                 if f": {one.client}." in "".join(result.warnings) if cast else one.client == cheat:
                     kept.append(float(one.earned) / one.reward)

@@ -159,7 +159,7 @@ def test_the_columns_are_shown_first_and_a_moved_project_resumes(cli, tmp_path):
     files = json.dumps([str(tmp_path / "p/sites/*.csv"), FILES["west"]])
     (tmp_path / "p/entire.toml").write_text(
         f'data = {{ file = {files}, test_file = "test.csv", label = "grade", label_threshold = 0 }}\n'
-        "market = { costs = [1] }\ntraining = { rounds = 5, workers = 1 }"
+        "market = { costs = [1] }\ntraining = { rounds = 5, workers = 1 }\nmodel.name = 'mlp'"
     )
     with chdir("p"), Interruption(3, press_ctrl_c):
         begun = cli("run", "entire.toml", "--out", "run")

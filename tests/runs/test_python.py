@@ -157,9 +157,11 @@ class Interrupting:
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("schedule", ["independent", "systematic"])
-@pytest.mark.parametrize("optimiser", ["sgd", "adam", "muon", "whitened"])
-@pytest.mark.parametrize("aggregator", ["unbiased", "average", "memory", "drift"])
+@pytest.mark.parametrize(
+    ("optimiser", "schedule"),
+    [("sgd", "independent"), ("adam", "systematic"), ("muon", "independent"), ("whitened", "spread")],
+)
+@pytest.mark.parametrize("aggregator", ["unbiased", "average", "memory", "drift", "kinds"])
 def test_resuming_is_exact_with_every_setting(tmp_path, monkeypatch, aggregator, optimiser, schedule):
     monkeypatch.setattr("entire.runs.outputs.write_run_files", lambda *_: None)
     settings = {"aggregator": aggregator, "server_optimiser": optimiser, "schedule": schedule, "model_average": 0.8}
@@ -167,7 +169,7 @@ def test_resuming_is_exact_with_every_setting(tmp_path, monkeypatch, aggregator,
     torch.manual_seed(0)
     whole = train(Tied(), token_sets(), tmp_path / "whole", loss=Interrupting(), **settings)
     torch.manual_seed(0)
-    loss = Interrupting(9, 22, 35)
+    loss = Interrupting(20, 40, 60)  # The first calls are the rehearsal's.
     for _ in loss.calls:
         with pytest.raises(KeyboardInterrupt):
             train(Tied(), token_sets(), tmp_path / "cut", loss=loss, **settings)

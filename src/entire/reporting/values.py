@@ -44,7 +44,7 @@ def value_lines(values: Values) -> list[str]:
         (named["invite"], "Invite again, since the model is clearly worse without each: {}."),
         (named["review"][::-1], "Review before you invite again, since each hurts the model or looks faulty: {}."),
         (named["unclear"], "The held-out rows cannot tell whether these help or hurt: {}."),
-        (named["unknown"], "Not measured, since they left, delivered nothing or sent no sums: {}."),
+        (named["unknown"], "Not measured, since they left, delivered nothing of use or sent no sums: {}."),
         (apart, "Last, and scored on the others' rows alone, since their labels seem unrelated to the model: {}."),
     ]
     lines = [text.format(listed(names)) for names, text in claims if names]
@@ -88,18 +88,19 @@ def value_chart(values: Values) -> Chart:
     known = [one for one in values.clients if one.value is not None]
     known = [known[place] for place in spread(len(known), _MOST_DRAWN)]
     pay, estimates = np.array([float(one.earned) for one in known]), list(map(_estimate, known))
-    whiskers = ends_of(estimates) if 0 < len(known) <= _MOST_WHISKERS else None
+    factor, y_label = (100 / values.loss, "value (% of the loss)") if values.loss and values.loss > 0 else (1, "value")
+    whiskers = tuple(factor * np.array(ends_of(estimates))) if 0 < len(known) <= _MOST_WHISKERS else None
     points = Series(
         "clients" + ", with 95% intervals" * bool(whiskers),
         pay,
-        [one.value for one in estimates],
+        [factor * one.value for one in estimates],
         "points",
         names=[one.label for one in known],
         y_range=whiskers,
     )
     nothing = Series("adds nothing", [0.0, pay.max(initial=0)], [0.0, 0.0], "guide")
     x_label = f"earned ({values.currency})" if values.currency else "earned"
-    return Chart(VALUE_CHART, "Value against pay", x_label, "rise in loss without it", [points, nothing])
+    return Chart(VALUE_CHART, "Value against pay", x_label, y_label, [points, nothing])
 
 
 def values_part(books: Books) -> Part | None:

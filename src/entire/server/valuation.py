@@ -28,7 +28,9 @@ def valuation(
     learner: Learner, fleet: Fleet, config: ResolvedConfig, books: Books, weights: Weights
 ) -> Valuation | None:
     """It is scored on the server's test set if there is one, and else on the clients' held-out examples."""
-    members = {member.client: member for member in books.members if member.delivered and not member.left}
+    members = {
+        member.client: member for member in books.members if member.delivered > member.failed and not member.left
+    }
     if len(members) < 2:
         return None
     request = Request(local=config.training.local, min_count=config.data.min_count)

@@ -1,7 +1,6 @@
 """What a run has achieved, its files, and predictions by its model."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 
 from starlette.exceptions import HTTPException
@@ -68,13 +67,13 @@ def results(visit: Visit) -> Answer:
 
 
 def _values(visit: Visit, books: Books) -> Part | Go:
-    run, title = visit.run, "What each partner adds"
+    run, title = visit.run, "What each client adds"
     try:
         refuse_values(books)
     except InputError as error:
         return Part(title, [str(error)])
     if not needs_working_out(books) and (part := values_part(books)):
-        return visit.paged("values", replace(part, title=title))
+        return visit.paged("values", part)
     if run.job.is_running:
         return Part(title, ["This page follows by itself when the work is done."])
     form = visit.filled(Form("value", "Work out the values", tone="plain"))

@@ -106,7 +106,8 @@ def _other_units(moments: Mapping[str, Moments]) -> tuple[str, str] | None:
         ratio, apart = wide.deviation / narrow.deviation, abs(wide.mean - narrow.mean)
         is_scaled = 0.75 * abs(wide.mean) < ratio * abs(narrow.mean) < abs(wide.mean) / 0.75
         # A few far cells widen the deviation, and move the mean by less than another unit would.
-        is_moved = apart / wide.deviation >= min(3 / wide.count**0.5, 0.4 * abs(narrow.mean) / narrow.deviation)
+        by_chance = 3 / min(narrow.count, wide.count) ** 0.5
+        is_moved = apart / wide.deviation >= min(by_chance, 0.4 * abs(narrow.mean) / narrow.deviation)
         if (
             (is_moved and ratio >= 50)
             or (is_moved and min(ratio, apart / narrow.deviation) >= 8)  # As shares beside percentages.
