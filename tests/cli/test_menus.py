@@ -27,6 +27,7 @@ def job(cli):
         return list(csv.DictReader(file))
 
 
+@pytest.mark.slow
 def test_a_signed_off_menu_is_paid_at_exactly_its_prices(cli, job):
     assert cli("audit", "menu.csv", "job.toml").code == 0
     pd.read_csv("menu.csv").round({"participation": 7}).rename(columns=str.upper).to_excel("menu.xlsx", index=False)

@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+import pytest
+
 import entire
 from entire.config.loading import load_config
 from entire.flower.node.home import Home
@@ -55,6 +57,7 @@ def test_nothing_is_stored_or_started_until_the_code_is_approved(programme, cons
     assert (len(started), "--yes" in started[0]) == (1, False)
 
 
+@pytest.mark.slow
 def test_periods_a_change_of_terms_a_finding_and_leaving(programme, console, started, cli, monkeypatch):
     signing_key(Path("auditor"), None)
     programme.changes = {

@@ -6,6 +6,7 @@ from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -110,6 +111,7 @@ def test_a_release_during_the_run_lets_a_client_back_in_and_a_forfeit_does_not(t
     assert money(statements[-1]) == [(before + 2, 0, 0, "active"), (0, 0, before, "suspended")]
 
 
+@pytest.mark.slow
 @given(
     scripts=st.lists(st.text("ppfffa", min_size=1, max_size=14), min_size=1, max_size=4),
     rulings=st.dictionaries(

@@ -98,6 +98,7 @@ def test_another_plan_or_worse_terms_wait_and_no_figure_leaves(programme, change
     assert programme.serve().json["spent"] == 60
 
 
+@pytest.mark.slow
 def test_in_a_later_period_a_standing_rule_covers_a_lower_price_and_whoever_waits_holds_up_nobody(programme):
     programme.changes = {"market__clients": 3, "contracts__budget": 90}
     for name, rule in (("a", ["--min-price", 8]), ("b", []), ("c", ["--min-price", 9])):
@@ -209,6 +210,7 @@ def test_under_privacy_no_figure_is_sent_and_the_partner_scores_the_model_itself
     assert "ε is" in programme.told[-1]
 
 
+@pytest.mark.slow
 def test_a_latecomers_new_category_is_named_to_both_sides(programme):
     programme.gather().serve()
     patients(80, 2).replace({"sex": {"m": "diverse"}}).to_csv("c.csv", index=False)

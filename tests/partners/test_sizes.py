@@ -44,6 +44,7 @@ def test_partners_invited_one_by_one_sign_their_own_menus_without_approving_agai
     assert [Home(Path(name)).state.signed.contract.level for name in "ab"] == [signed()[name][1] for name in "ab"]
 
 
+@pytest.mark.slow
 def test_a_grown_table_counts_once_it_is_vouched_for_again_beside_a_latecomer(programme):
     programme.changes = {"contracts__budget": 30}
     for name in "ab":

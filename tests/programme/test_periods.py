@@ -134,6 +134,7 @@ def test_extend_inherits_the_settings_and_keeps_the_cost_of_a_round(cli):
     ]
 
 
+@pytest.mark.slow
 def test_new_rows_and_a_new_client_get_a_new_digest_and_the_old_encoding(cli):
     write_table()
     assert cli("run", "--out", "run", **SMALL, **TABLE).code == 0
@@ -154,6 +155,7 @@ def test_new_rows_and_a_new_client_get_a_new_digest_and_the_old_encoding(cli):
     assert (done.code, "broken" in done.err, entire.statement("run").periods) == (2, True, 2), done.err
 
 
+@pytest.mark.slow
 @pytest.mark.draws
 def test_the_report_shows_each_period_who_came_and_went_and_each_menu(tmp_path):
     period(tmp_path)

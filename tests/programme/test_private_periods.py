@@ -41,6 +41,7 @@ def test_a_period_that_would_pass_the_limit_is_refused_for_those_clients_alone(t
         period(tmp_path, 3, "abc", 36, privacy=limited)
 
 
+@pytest.mark.slow
 def test_a_later_menu_does_not_depend_on_who_was_invited(tmp_path):
     spent = set()
     for seed in range(3):

@@ -69,6 +69,7 @@ def _utility(signed, cost):
     return terms.reward - cost * terms.participation
 
 
+@pytest.mark.slow
 def test_posing_as_dearer_never_pays_though_it_would_if_a_clients_own_pick_counted(monkeypatch):
     assert Market(4, "expected").gains()[1] < 1e-9
     with_own = Census.market

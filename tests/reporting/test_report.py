@@ -38,6 +38,7 @@ def test_names_stay_text_in_the_terminal_and_in_spreadsheets(cli, run):
     assert set(NAMES) <= {client["client"] for client in cli("statement", run, "--json").json["clients"]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width", [1280, 360])
 def test_the_report_of_ten_thousand_clients_in_a_browser(run, width):
     chromium = shutil.which("chromium") or shutil.which("chromium-browser")

@@ -27,6 +27,7 @@ def call(folder, period, killed_after=0):
     return subprocess.run(command, capture_output=True, text=True, cwd=folder.parent)
 
 
+@pytest.mark.slow
 def test_a_numpy_learner_is_killed_resumed_extended_and_paid(tmp_path, cli):
     cut, whole = tmp_path / "cut", tmp_path / "whole"
     assert call(cut, 1, killed_after=7).returncode == -signal.SIGKILL

@@ -48,6 +48,7 @@ def tune(model, out, **keywords):
     return train(model, [texts(24)] * 3, out, **settings)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lora", [True, False])
 def test_a_transformers_model_trains_as_it_is_and_loads_into_a_fresh_one(tmp_path, lora):
     result, fresh = tune(classifier(lora=lora), tmp_path, reference=texts(60)), classifier(lora=lora).eval()
@@ -72,6 +73,7 @@ def test_the_ledger_holds_only_the_adapter_which_goes_back_into_peft(tmp_path):
     torch.testing.assert_close(again.eval()(**batch).logits, model.eval()(**batch).logits)
 
 
+@pytest.mark.slow
 def test_a_run_resumes_to_the_same_bytes_and_only_with_its_own_frozen_weights(tmp_path):
     def interrupt(progress):
         if progress.round == 2:

@@ -33,6 +33,7 @@ def test_the_noise_in_the_saved_model_delivers_the_epsilon_in_the_statement(tmp_
         assert account.epsilon <= 4
 
 
+@pytest.mark.slow
 def test_the_epsilon_shown_before_signing_is_a_ceiling(cli, tmp_path):
     shown = {round(item["price"], 9): item["epsilon"] for item in cli("design", "--json", **PRIVATE).json["items"]}
     assert cli("run", "--out", "run", "--json", **PRIVATE).json["scale"] < 0.9

@@ -40,6 +40,7 @@ def test_clients_sign_by_their_true_costs_and_the_model_learns(tmp_path):
     assert entire.statement(tmp_path) == result.statement
 
 
+@pytest.mark.slow
 def test_regression_with_her_own_loss_and_metric(tmp_path):
     torch.manual_seed(0)
     *datasets, test = [TensorDataset(x, x @ torch.tensor([[3.0], [-2.0]]) + 1) for x in torch.randn(5, 50, 2)]

@@ -270,6 +270,7 @@ def packed(examples):
     return pack_sequence(inputs, enforce_sorted=False), torch.stack(targets)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keywords", [{"collate": padded}, {"collate": packed}, {"batch_size": 1}])
 def test_sequences_of_unlike_lengths_train(tmp_path, keywords):
     data = sequences([4, 4, 2, 5] * 5)

@@ -21,6 +21,7 @@ DIGITS = {"market__clients": 10, "contracts__budget": 60, "training__rounds": 25
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
+@pytest.mark.slow
 @pytest.mark.draws
 def test_the_statement_and_the_report_say_what_is_held_and_why(cli):
     done = cli("run", "--out", "run", "--json", data__reference=200, population__cheats="{noise=0.2}", **DIGITS)
@@ -116,6 +117,7 @@ def test_a_node_is_told_its_verdicts_and_its_held_pay_but_no_score(grid, caplog)
     assert all(caplog.text.count(sentence) == 1 for sentence in result.unchecked)
 
 
+@pytest.mark.slow
 def test_on_flower_the_secrets_follow_from_nothing_that_is_sent(cli, grid, tmp_path):
     """Two runs send the same and get the same, and keep different work."""
     kept = []

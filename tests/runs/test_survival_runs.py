@@ -38,6 +38,7 @@ def job(**data):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:These clients have no event")
 def test_a_run_learns_the_risk_and_reports_the_concordance_of_its_predictions(frame):
     result, test = entire.run(job(), out="run"), pd.read_csv("test.csv")

@@ -155,6 +155,7 @@ def test_personal_parts_give_the_runs_metrics_and_are_written_again_without_the_
         assert [float(row["gain"]) for row in csv.DictReader(file)] == [one.gain.value for one in result.by_client]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("nobody_alone")
 def test_a_run_that_stops_early_keeps_its_best_model_and_its_money_and_resumes_exactly(tmp_path, monkeypatch):
     settings = {"training__rounds": 200, "training__evaluate_every": 2, "training__personalise": True}

@@ -11,6 +11,7 @@ from entire.server.privacy.accountant import Guarantee
 from support import ScriptedFleet, coordinate, simple_config, simple_terms
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("epsilon", [1, 8])
 def test_each_items_epsilon_agrees_with_opacus(cli, epsilon):

@@ -82,6 +82,7 @@ def test_a_pilot_is_forecast_to_repeat_itself_and_to_gain_from_money(cli):
     assert "new money" in cli("plan", "pilot", training__rounds=6).out
 
 
+@pytest.mark.slow
 def test_a_pilot_of_trees_on_a_rare_class_has_little_accuracy_to_lose(cli):
     rng = np.random.default_rng(0)
     rows = [f"{rng.normal():.3f},{'ab'[row % 2]},{int(rng.random() < 0.1)}" for row in range(600)]

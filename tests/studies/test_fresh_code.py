@@ -132,6 +132,7 @@ def test_an_upgrade_of_entire_is_run_although_its_version_is_the_same(tmp_path):
     assert study() == (2 * cohort, False)
 
 
+@pytest.mark.slow
 def test_junk_in_a_cell_is_named_and_its_run_repeated(cli):
     study = ("compare", "--no-train", "--out", "study", "--json", "--vary", "contracts.budget=50,100")
     clean = cli(*study).json

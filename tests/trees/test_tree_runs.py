@@ -134,6 +134,7 @@ def test_what_needs_a_network_gets_one_with_a_warning_unless_trees_are_named():
         entire.run(out="images", set={"model.name": "trees"})
 
 
+@pytest.mark.slow
 def test_a_run_and_its_predictions_load_no_pytorch():
     frame_of("two", 200).to_csv("table.csv", index=False)
     job = JOB | {"data": {"file": "table.csv", "label": "y", "client": "site"}, "training": {"rounds": 4}}
