@@ -21,9 +21,9 @@ def test_xgboost_gives_the_same_outputs(task):
     booster.set_param({"nthread": 1})
     given = np.where((columns == -1) & [False, False, True, False], np.nan, columns)
     matrix = xgboost.DMatrix(given, feature_names=booster.feature_names, feature_types=booster.feature_types, nthread=1)
-    ours = Scorer(forest.shape, columns).outputs(forest)
+    ours = Scorer(columns).outputs(forest)
     expected = 100 + 20 * ours if task == "amount" else ours
-    assert len(forest.routes.roots) > 10
+    assert len(forest.nodes) > 10
     np.testing.assert_allclose(booster.predict(matrix, output_margin=True).reshape(ours.shape), expected, 1e-5, 1e-5)
 
 

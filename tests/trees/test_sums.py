@@ -5,15 +5,17 @@ import numpy as np
 import pytest
 
 from entire.core.errors import InputError
+from entire.data.rows import Rows
+from entire.data.tabular.encoding import Encoding, Preprocessing
 from entire.server.aggregators import Unbiased
 from entire.trees import kernel
 from entire.trees.client import Client
-from entire.trees.forest import COLUMN, LEVEL, STEP, read_forest, sides_of
+from entire.trees.forest import COLUMN, LEVEL, STEP, Forest, read_forest, sides_of
 from entire.trees.grower import Grower
 from entire.trees.message import ROWS, Message, most_bytes
 from entire.trees.ridge import whole
 from entire.trees.scorer import Scorer
-from entire.trees.shape import COUNT, CURVATURE, GRADIENT
+from entire.trees.shape import COUNT, CURVATURE, GRADIENT, Shape
 from entire.trees.withholding import Floor, told_quantiles, withhold_leaves
 from forests import LABELS, forests, rows_of
 
@@ -32,7 +34,7 @@ def leaf_of(trees, place, codes):
 def test_histograms_are_the_sums_that_a_loop_over_rows_gives():
     forest, rows = forests("amount")[9], rows_of("amount", 60, seed=1)
     trees, codes, told = forest.growing, forest.codes(rows.inputs), message_of(rows, forest)
-    errors = (Scorer(forest.shape, rows.inputs).outputs(forest) - rows.targets)[:, 0]
+    errors = (Scorer(rows.inputs).outputs(forest) - rows.targets)[:, 0]
     expected, slots = np.zeros(told.histograms.shape), trees.open.tolist()
     for root, (own, error) in itertools.product(trees.routes.roots, zip(codes, errors, strict=True)):
         if (leaf := leaf_of(trees, root, own)) in slots:
@@ -130,8 +132,39 @@ def test_the_line_tells_nothing_of_a_rare_value_or_a_rare_pair():
 
     for ours, other in zip(told([70, 71], [80, 81, 82]), told([72], [83]), strict=True):
         np.testing.assert_array_equal(ours, other)
-    one, three = (told([], np.r_[:shared, 100 : 120 - shared])[1][3, 5] for shared in (1, 3))
+    pair = forest.shape.linear_starts[2], forest.shape.linear_starts[3] + 1
+    one, three = (told([], np.r_[:shared, 100 : 120 - shared])[1][pair] for shared in (1, 3))
     assert one == pytest.approx(three)
+
+
+def test_the_bends_tell_no_more_than_the_histogram_and_cross_no_two_columns():
+    forest, rows = forests("amount")[5], rows_of("amount", 40, seed=7)
+    forest = replace(forest, nodes=forest.nodes[-1:], grown=0, fits_line=True, level=0 * forest.level, line_weight=1)
+    (first, second, third, *_), told = forest.shape.linear_starts, message_of(rows, forest, 5)
+    gradients = told.histograms[0, : forest.cells[0], GRADIENT]
+    np.testing.assert_allclose(told.slopes[0, first + 1 : second], gradients @ forest.bends(0), atol=1e-4)
+
+    def crossed(message):
+        block = whole(message.curvatures, forest.shape.inputs)[0, first:second, second:third]
+        return np.linalg.matrix_rank(block, 1e-3)
+
+    assert crossed(told) == 2 < crossed(message_of(rows, forest))  # A constant, and the number.
+
+
+@pytest.mark.parametrize("copies", [1, 12])
+def test_the_linear_part_bends_only_where_the_label_does_however_alike_the_columns(copies):
+    rng, columns = np.random.default_rng(0), 1 + copies
+    inputs = rng.uniform(-1.7, 1.7, (1600, 2))[:, [0, *[1] * copies]] + rng.normal(0, 0.02, (1600, columns))
+    truth = 0.5 * inputs[:, :1] + np.cos(2 * inputs[:, 1:2])
+    features = [Encoding(column=f"x{place}", mean=0, deviation=1, range=[-2, 2]) for place in range(columns)]
+    shape = Shape.of(Preprocessing(features=features, label=LABELS["amount"]))
+    client = Client(shape, Rows(inputs, np.float32(truth + rng.normal(0, 0.3, truth.shape))), 5)
+    grower, forest = Grower(shape, np.ones(1), 1600, {}, 40), Forest.first(shape)
+    for number in range(1, 17):
+        step = grower.hear(forest.vector(), 0, client.message(forest), 1)
+        forest = read_forest(shape, grower.combine(forest.vector(), step, number))
+    assert np.mean((client.scorer.design.outputs(forest.linear) - truth) ** 2) < 0.01
+    assert np.abs(forest.linear[2 : 2 + shape.bends]).max() < 0.03
 
 
 def test_too_few_rows_send_nothing():

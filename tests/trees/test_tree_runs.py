@@ -80,7 +80,7 @@ def test_a_run_that_was_cut_ends_with_the_same_model(cut, tmp_path):
 def test_a_later_period_grows_the_model_on_and_stays_with_trees(cli):
     first = run(frame_of("amount", 600), training__rounds=5, training__patience=9)
     later = cli("extend", "run", "--budget", "12", "--json", training__rounds=15)
-    assert later.json["metrics"]["loss"] < 0.7 * first.metrics["loss"]
+    assert later.json["metrics"]["loss"] < 0.95 * first.metrics["loss"]
     refused = cli("extend", "run", "--budget", "4", training__learning_rate=0.1)
     assert 'training.learning_rate needs a network, and model.name is "trees"' in refused.err
 

@@ -14,18 +14,19 @@ from entire.trees.message import Message, empty_message
 from entire.trees.objective import Objective, Terms
 from entire.trees.scorer import Scorer
 from entire.trees.shape import BINS, COUNT, CURVATURE, GRADIENT, SQUARES, Shape
-from entire.trees.withholding import Floor, RarePairs, pool_cells, told_quantiles, withhold_leaves
+from entire.trees.withholding import Floor, RarePairs, hide_crossed_waves, pool_cells, told_quantiles, withhold_leaves
 
 
 class Client:
     """One holder of rows. Its message is a function of the model alone, so anyone with the rows can repeat it."""
 
     def __init__(self, shape: Shape, rows: Rows, min_count: int, class_weights: Sequence[float] | None = None) -> None:
-        self.shape, self.scorer = shape, Scorer(shape, rows.inputs[rows.rows])
+        self.shape, self.scorer = shape, Scorer(rows.inputs[rows.rows])
         self.objective = Objective(shape, rows.targets[rows.rows], class_weights)
         self._groups = None if rows.own_groups is None else np.unique(rows.own_groups, return_inverse=True)[1]
         people = np.ones(len(rows)) if self._groups is None else 1 / np.bincount(self._groups)[self._groups]
         self._floor, self.people = Floor(min_count, people), people.sum().round()
+        self._design: tuple[Design, Design, RarePairs] | None = None
         self._line: tuple[Array, Terms] | None = None
 
     def message(self, forest: Forest) -> Array:
@@ -45,7 +46,7 @@ class Client:
         if not forest.has_bins:
             message.quantiles[:] = self._quantiles
         if forest.fits_line:
-            self._add_line(message, line)
+            self._add_line(message, forest, line)
         if len(leaves):
             self._add_trees(message, forest, leaves, terms)
         return vector
@@ -61,21 +62,24 @@ class Client:
         each = ((self.scorer.columns[:, place] - scales[place, 0]) / scales[place, 1] for place in numbers)
         return np.array([told_quantiles(column, self._floor) for column in each]).reshape(len(numbers), BINS + 1)
 
-    @cached_property
-    def _told(self) -> tuple[Design, RarePairs | None]:
+    def _told(self, forest: Forest) -> tuple[Design, RarePairs | None]:
         if self._floor.min_count == 1:
             return self.scorer.design, None
-        design = self.scorer.design.told(self._floor)
-        return design, design.rare_pairs(self._floor)
+        if self._design is None or self._design[0] is not self.scorer.design:
+            design = Design.told(forest, self.scorer.columns, self.scorer.codes, self._floor)
+            self._design = self.scorer.design, design, design.rare_pairs(self._floor)
+        return self._design[1:]
 
-    def _add_line(self, message: Message, line: Terms) -> None:
+    def _add_line(self, message: Message, forest: Forest, line: Terms) -> None:
         """The linear part is fitted to the labels, and the trees to what it leaves."""
-        design, rare_pairs = self._told
+        design, rare_pairs = self._told(forest)
         message.slopes[:], hessians = design.sums(line.gradients, line.curvatures)
         upper = np.tri(self.shape.inputs, dtype=bool).T
         for told, hessian in zip(message.curvatures, hessians, strict=True):
             if rare_pairs:
                 rare_pairs.hide(hessian)
+            if rare_pairs and self.shape.bends:
+                hide_crossed_waves(hessian, self.shape)
             told[:] = hessian[upper]
 
     def _add_trees(self, message: Message, forest: Forest, leaves: Array, terms: Terms) -> None:

@@ -1,4 +1,4 @@
-"""Rows as the linear part takes them: a 1, the standardised numbers, and an input for each category."""
+"""Rows as the linear part takes them: a 1, each standardised number with its bends, and an input for each category."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,50 +6,58 @@ from dataclasses import dataclass
 import numpy as np
 
 from entire.core.arrays import Array
+from entire.trees.forest import Forest
 from entire.trees.shape import Shape
-from entire.trees.withholding import Floor, RarePairs, told_categories, told_numbers
+from entire.trees.withholding import Floor, RarePairs, told_bins, told_categories, told_numbers
 
 _VALUES_AT_ONCE = 2**19
 
 
 @dataclass(frozen=True)
 class Design:
-    """`numbers` begins with the 1s, and has 0 for a gap. `places` has each categorical column's category, or −1."""
+    """`numbers` begins with the 1s, and a gap's number is 0. `places` has each categorical column's category, or −1."""
 
     shape: Shape
     numbers: Array
     places: Array
 
     @classmethod
-    def of(cls, shape: Shape, columns: Array) -> "Design":
+    def of(cls, forest: Forest, columns: Array, codes: Array) -> "Design":
+        shape = forest.shape
         count = np.count_nonzero(shape.categories[shape.linear_columns] == 0)
-        numbers = np.ones((len(columns), 1 + count), np.float32)
-        for place, column in enumerate(shape.linear_columns[:count], 1):
+        numbers = np.ones((len(columns), shape.linear_starts[count]), np.float32)
+        for place, column in zip(shape.linear_starts, shape.linear_columns[:count], strict=False):
             (edges, heights), given = shape.steps(column), columns[:, column].astype(np.float32)
             numbers[:, place] = np.where(np.isnan(given), 0, heights[np.searchsorted(edges, given, side="right")])
+            numbers[:, place + 1 : place + 1 + shape.bends] = forest.bends(column)[codes[:, column]]
         return cls(shape, numbers, columns[:, shape.linear_columns[count:]].astype(np.int16))
+
+    @classmethod
+    def told(cls, forest: Forest, columns: Array, codes: Array, floor: Floor) -> "Design":
+        """Without what rests on too few rows. Bends follow the bins as a histogram tells them, and so show no more."""
+        codes = codes.copy()
+        for column in forest.shape.numbers if forest.shape.bends else ():
+            codes[:, column] = told_bins(codes[:, column], floor)
+        design = cls.of(forest, columns, codes)
+        for part, rule in ((design.numbers, told_numbers), (design.places, told_categories)):
+            for inputs in part.T:
+                inputs[:] = rule(inputs, floor)
+        return design
 
     def pieces(self) -> Iterator[tuple[slice, Array]]:
         """Some rows at a time, with all their inputs."""
         width, length = self.numbers.shape[1], max(256, _VALUES_AT_ONCE // self.shape.inputs)
+        starts = self.shape.linear_starts[-1 - self.places.shape[1] :]
         for start in range(0, len(self.numbers), length):
             inputs = self.numbers[rows := slice(start, start + length)]
             if self.places.size:
                 inputs = np.hstack([inputs, np.zeros((len(inputs), self.shape.inputs - width), np.float32)])
                 row, column = np.nonzero(self.places[rows] >= 0)
-                inputs[row, self.shape.linear_starts[width - 1 + column] + self.places[rows][row, column]] = 1
+                inputs[row, starts[column] + self.places[rows][row, column]] = 1
             yield rows, inputs
 
     def outputs(self, linear: Array) -> Array:
         return np.concatenate([inputs @ linear.astype(np.float32) for _, inputs in self.pieces()]).astype(np.float64)
-
-    def told(self, floor: Floor) -> "Design":
-        """Without what rests on too few rows."""
-        numbers, places = self.numbers.copy(), self.places.copy()
-        for part, rule in ((numbers, told_numbers), (places, told_categories)):
-            for column in part.T:
-                column[:] = rule(column, floor)
-        return Design(self.shape, numbers, places)
 
     def rare_pairs(self, floor: Floor) -> RarePairs:
         usual = np.zeros(self.shape.inputs, np.float32)

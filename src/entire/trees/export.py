@@ -1,4 +1,4 @@
-"""A forest in XGBoost's JSON format. The linear part becomes a tree for each column."""
+"""A forest in XGBoost's JSON format. The linear part becomes trees of one column each."""
 
 import json
 from collections.abc import Iterator
@@ -74,17 +74,24 @@ def _grown(forest: Forest, place: int) -> _Node:
 
 
 def _line_trees(forest: Forest) -> Iterator[_Node]:
-    """A gap adds nothing."""
-    shape, nothing = forest.shape, _Node(1e-6, np.zeros(forest.shape.outputs))
-    for column, start in zip(shape.linear_columns.tolist(), shape.linear_starts.tolist(), strict=False):
-        slopes = forest.line_weight * forest.linear[start : start + max(1, shape.categories[column])]
+    """A gap adds nothing but its mark among the bends."""
+    shape, nothing = forest.shape, np.zeros(forest.shape.outputs)
+    each = np.split(forest.line_weight * forest.linear, shape.linear_starts)[1:]
+    for place, (column, slopes) in enumerate(zip(shape.linear_columns.tolist(), each, strict=False)):
         if shape.categories[column]:
             tree = _halves(column, slopes, np.arange(len(slopes)), is_category=True)
-            yield _Node(1, None, (nothing, tree), column, categories=np.arange(len(slopes)))
-        else:
-            edges, heights = shape.steps(column)
-            tree = _halves(column, heights[:, None] * slopes, np.append(-NO_EDGE, edges), is_category=False)
-            yield _Node(1, None, (nothing, tree), column, edge=-NO_EDGE)
+            yield _Node(1, None, (_Node(1e-6, nothing), tree), column, categories=np.arange(len(slopes)))
+            continue
+        edges, heights = shape.steps(column)
+        yield _staircase(column, nothing, heights[:, None] * slopes[0], edges)
+        if shape.bends:
+            values = forest.bends(column) @ slopes[1:]
+            yield _staircase(column, values[0], values[1:], forest.edges[place])
+
+
+def _staircase(column: int, gap: Array, values: Array, edges: Array) -> _Node:
+    tree = _halves(column, values, np.append(-NO_EDGE, edges), is_category=False)
+    return _Node(1, None, (_Node(1e-6, gap), tree), column, edge=-NO_EDGE)
 
 
 def _halves(column: int, values: Array, starts: Array, *, is_category: bool, share: float = 1) -> _Node:

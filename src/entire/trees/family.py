@@ -73,7 +73,7 @@ class TreePredictor(Predictor):
 
     def outputs(self, inputs: Array) -> Array:
         shape, pieces = self._form.shape, np.array_split(inputs, 1 + len(inputs) // _ROWS_AT_ONCE)
-        return scores_of(np.concatenate([Scorer(shape, piece).outputs(self.model) for piece in pieces]), shape)
+        return scores_of(np.concatenate([Scorer(piece).outputs(self.model) for piece in pieces]), shape)
 
     def shifts(self, part: Array, inputs: Array, outputs: int) -> Array:
         return shifts_of(part, self._form.encoding, inputs)

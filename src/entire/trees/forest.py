@@ -117,6 +117,15 @@ class Forest:
             codes[:, place] = np.where(np.isnan(numbers), 0, 1 + reached)
         return codes
 
+    def bends(self, column: int) -> Array:
+        """For a column of numbers, by (code, bend): a mark for a gap, and then ever fainter cosines over the bins."""
+        bins, waves = self.cells[column] - 1, np.arange(1, self.shape.bends)
+        inputs = np.zeros((1 + bins, self.shape.bends), np.float32)
+        inputs[0, :1] = 1
+        if bins > 2:  # Two are told apart by the number itself.
+            inputs[1:, 1:] = np.cos(np.outer(np.arange(bins) + 0.5, waves) * np.pi / bins) / waves * (waves < bins)
+        return inputs
+
     def add_trees(self, outputs: Array, codes: Array) -> None:
         """One tree after another, so that adding them in several goes gives the same to the last bit."""
         length, values = _LEAVES_AT_ONCE // (1 + len(self.routes.roots)), np.ascontiguousarray(self.values)

@@ -25,8 +25,8 @@ _LINE_SHARE, _FORGETTING = 0.4, 6  # Of the rounds. A picture of the round t wei
 _TREES, _CELLS_A_ROUND = 150, 2_500_000  # Wanted in a period, and the most new trees × a client's rows × columns.
 _RATE, _USUAL_ROUNDS, _DECAY = 1.4, 50, 0.3
 _LONGEST = 2.0  # Times Newton's step. Beyond it, the loss would rise.
-_CAUTION_POWER, _LEAST_CAUTION = 2.0, 0.25
-_DOUBT, _DOUBT_POWER = 300, 6  # Rows, while the trees have removed none of the line's loss.
+_CAUTION_POWER, _LEAST_CAUTION = 5, 0.25
+_DOUBT, _DOUBT_POWER = 300, 11  # Rows, while bends and trees have removed none of a straight line's loss.
 _FADE, _FADE_SHARE, _LEAST_WEIGHT, _SPARE_WEIGHT = 0.1, 0.6, 0.3, 0.1
 
 
@@ -94,11 +94,11 @@ class Grower(Combiner):
         return replace(after, level=level, fits_line=done < max(_LINE_SHARE * self._rounds, _BINS_AFTER)).vector()
 
     def _line(self, forest: Forest, pictures: Array) -> Array:
-        count, last_ridge = self._stored("line", np.array([0.0, 1.0]))
+        count, _ = self._stored("line", np.array([0.0, 1.0]))
         pictures = pictures + self._stored("pictures", 0) * (count / (count + 1)) ** _FORGETTING
-        fit = ridge.fitted(pictures, forest, self._rows, last_ridge)
-        self._state["line"], self._state["line mean"] = np.array([count + 1, fit.ridge]), fit.mean
-        self._state["pictures"] = pictures
+        fit = ridge.fitted(pictures, forest, self._rows, self._stored("ridges", ridge.first_ridges(self._shape)))
+        self._state["line"], self._state["line mean"] = np.array([count + 1, fit.left]), fit.mean
+        self._state["pictures"], self._state["ridges"] = pictures, fit.ridges
         return fit.linear
 
     def _with_bins(self, forest: Forest, heard: _Heard, done: int) -> Forest:
@@ -112,7 +112,7 @@ class Grower(Combiner):
         return replace(forest, edges=edges_of(sketch, self._shape), has_bins=True, nodes=first_root(forest))
 
     def _with_trees(self, forest: Forest, step: Array, heard: _Heard, done: int) -> Forest:
-        """The more of the line's loss the trees remove, the less a split must show, and the less the line weighs."""
+        """The less straight the table proves, the less a split must show, and the less the line weighs."""
         # So many rows are about as noisy as the weighted sums.
         sums = Message.of(step * np.float32(self._rows * heard.mass / heard.spread), forest)
         masses = self._state["masses"] = self._stored("masses", 0) + heard.mass ** np.array([1, 2])
@@ -122,7 +122,8 @@ class Grower(Combiner):
         # A leaf's step is a ratio of sums. Times the mass, it is unbiased again.
         rate = _RATE * heard.mass * masses[0] / masses[1] * min(1, (self._rounds - done + 1) / (_DECAY * self._rounds))
         rate *= min(1, math.sqrt(_USUAL_ROUNDS / (self._rounds_before + self._rounds)))
-        caution, doubt = max(_LEAST_CAUTION, left**_CAUTION_POWER), _DOUBT * left**_DOUBT_POWER
+        of_straight = left * self._stored("line", np.ones(2))[1]
+        caution, doubt = max(_LEAST_CAUTION, of_straight**_CAUTION_POWER), _DOUBT * of_straight**_DOUBT_POWER
         pace = Pace(min(rate, _LONGEST), caution, self._new_trees, doubt)
         after = grown(forest, sums, pace, self._rows, np.random.default_rng(self._rounds_before + done))
         if done >= _FADE_SHARE * self._rounds:  # The trees need time to make up for it.

@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from entire.core.arrays import Array
-from entire.trees.forest import AGE, COLUMN, FIELDS, LEVEL, OPEN, SHARE, STEP, Forest, mask_of
+from entire.trees.forest import AGE, COLUMN, FIELDS, LEVEL, MOST_GROWING, OPEN, SHARE, STEP, Forest, mask_of
 from entire.trees.message import Message
 from entire.trees.shape import DEPTH
 from entire.trees.splits import LEAST_LEAF, Split, best_splits
 
 _LEAF_RIDGE = 1.0
+_ROOT_SHARE, _SPLIT_SHARES, _TRUSTED_ROWS = 0.7, (1, 1.5, 2, 3, 4, 4), 150
 
 
 @dataclass(frozen=True)
@@ -48,13 +49,26 @@ def grown(forest: Forest, sums: Message, pace: Pace, rows: float, rng: np.random
     return replace(forest, nodes=np.vstack([*done, nodes]), grown=sum(map(len, done)))
 
 
-def _moved(growing: Forest, sums: Array, pace: Pace) -> Array:
-    """Every tree sees the same errors, so they share one step."""
+def _moved(growing: Forest, leaf_sums: Array, pace: Pace) -> Array:
+    """Every tree sees the same errors, so they share one step.
+
+    They overlap less further down. So a deep split takes more than its share, if it has the rows to trust.
+    """
     nodes, outputs, leaves = growing.nodes.copy(), growing.shape.outputs, growing.leaves[:-1]
+    sums, trees = np.zeros((len(nodes), leaf_sums.shape[1])), max(2, len(growing.routes.roots) - 1)
+    sums[growing.leaves], lefts = leaf_sums, growing.routes.lefts
+    levels = [np.flatnonzero((nodes[:, STEP] > 0) & (nodes[:, LEVEL] == level)) for level in range(DEPTH)]
+    for parents in reversed(levels):
+        sums[parents] = sums[lefts[parents]] + sums[lefts[parents] + 1]
     ridge = _LEAF_RIDGE + pace.doubt * sums[-1, 1 + outputs :] / max(sums[-1, 0], 1e-30)
-    steps = -sums[:-1, 1 : 1 + outputs] / (sums[:-1, 1 + outputs :] + ridge)
-    share = (1 - 1 / outputs if outputs > 1 else 1) / max(2, len(growing.routes.roots) - 1)
-    nodes[leaves, FIELDS : FIELDS + outputs] += pace.rate * share * steps
+    newton, counts = -sums[:, 1 : 1 + outputs] / (sums[:, 1 + outputs :] + ridge), sums[:, :1]
+    steps, trust = _ROOT_SHARE * newton, trees / (MOST_GROWING - 1) * counts / (counts + _TRUSTED_ROWS)
+    for parents, most in zip(levels, _SPLIT_SHARES, strict=True):
+        for children in (lefts[parents], lefts[parents] + 1):
+            contrasts = (newton[children] - newton[parents]) * (counts[children] > 0)
+            steps[children] = steps[parents] + (1 + (most - 1) * trust[parents]) * contrasts
+    share = (1 - 1 / outputs if outputs > 1 else 1) / trees
+    nodes[leaves, FIELDS : FIELDS + outputs] += pace.rate * share * steps[leaves]
     return nodes
 
 

@@ -26,7 +26,7 @@ class HeldOut:
     def __init__(self, encoding: Preprocessing, shape: Shape, rows: Rows, owners: Array | None = None) -> None:
         self.rows, self._encoding, self._owners = rows, encoding, owners
         self._scorer, self._units = (
-            Scorer(shape, rows.inputs[rows.rows]),
+            Scorer(rows.inputs[rows.rows]),
             Units.of(encoding.model_dump(exclude_none=True)),
         )
 
@@ -53,7 +53,7 @@ class HeldOut:
 
     def column_rises(self, forest: Forest, min_count: int) -> list[Rise]:
         def outputs_of(columns: Array) -> Array:
-            return scores_of(Scorer(forest.shape, columns).outputs(forest), forest.shape)
+            return scores_of(Scorer(columns).outputs(forest), forest.shape)
 
         columns, targets, groups = self._scorer.columns, self.rows.targets[self.rows.rows], self.rows.own_groups
         return shuffled_columns(outputs_of, columns, targets, [1] * columns.shape[1], min_count, groups, self._owners)
@@ -71,7 +71,7 @@ def assess(encoding: Preprocessing, forest: Forest, train: Rows, test: Rows | No
     has_rows = train.group_count >= floor
     if request.local.personalise and has_rows:
         columns, targets = train.inputs[train.rows], train.targets[train.rows]
-        scores = scores_of(Scorer(shape, columns).outputs(forest), shape)
+        scores = scores_of(Scorer(columns).outputs(forest), shape)
         inputs = encoding.inputs(columns) if request.slopes and shape.is_narrow else None
         part = personal_part(scores, targets, class_weights, inputs, floor, train.own_groups)
     if not request.evaluate or test is None or test.group_count < floor:

@@ -12,7 +12,7 @@ from entire.trees.scorer import Scorer, scores_of
 
 
 def readout(forest: Forest, rows: Rows, owners: Array | None = None) -> Readout:
-    shape, scorer = forest.shape, Scorer(forest.shape, rows.inputs[rows.rows])
+    shape, scorer = forest.shape, Scorer(rows.inputs[rows.rows])
     predictions = predictions_of(scores_of(scorer.outputs(forest), shape), rows.targets[rows.rows], owners)
 
     def units_at(places: Array) -> Array:

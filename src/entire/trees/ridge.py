@@ -10,9 +10,12 @@ import numpy as np
 from entire.core.arrays import Array
 from entire.trees.forest import Forest
 from entire.trees.message import LINE_LOSS, Message
+from entire.trees.shape import Shape
 
 _COUPLING = 1.5  # Many classes' Hessians leave out how the classes act on each other, which can double them.
 _TWO_CLASSES, _MANY_CLASSES = 0.8, 0.5  # Times the evidence's ridge, which is too strong where classes separate.
+_FIRST_WAVES_RIDGE, _REFITS = 10.0, 3
+_WAVES_CAUTION, _WAVES_SPARE = 2.5, 0.2  # The evidence alone lets chance bend one column in three.
 
 
 def picture(message: Message, forest: Forest) -> Array:
@@ -29,31 +32,56 @@ def picture(message: Message, forest: Forest) -> Array:
 
 @dataclass(frozen=True)
 class Fit:
-    """The coefficients, their ridge, and the mean of their outputs."""
+    """The coefficients, their ridges, and their outputs' mean. The bends leave `left` of a straight fit's loss."""
 
     linear: Array
-    ridge: float
+    ridges: Array
     mean: Array
+    left: float
 
 
-def fitted(pictures: Array, forest: Forest, rows: float, ridge: float) -> Fit:
-    """From a weighted sum of pictures. The ridge follows MacKay's (1992) evidence rule, from its last value."""
-    shape, sums = forest.shape, pictures * (rows / pictures[0])
+def first_ridges(shape: Shape) -> Array:
+    """The first is shared. Each column's waves have one of their own, so that a straight column stays straight."""
+    return np.append(1.0, np.full(len(shape.numbers) * bool(shape.bends), _FIRST_WAVES_RIDGE))
+
+
+def fitted(pictures: Array, forest: Forest, rows: float, ridges: Array) -> Fit:
+    """From a weighted sum of pictures. The ridges follow MacKay's (1992) evidence rule, from their last values."""
+    shape, sums, groups = forest.shape, pictures * (rows / pictures[0]), _ridge_groups(forest.shape)
     pulls, upper = (part.reshape(shape.outputs, -1) for part in np.split(sums[2:], [forest.linear.size]))
     hessians = whole(upper, shape.inputs)
     totals = hessians[:, :1, 0] + (np.inf if shape.task == "survival" else 1e-6)
     centres, means = hessians[:, 0, 1:] / totals, pulls[:, :1] / totals
-    strengths, axes = np.linalg.eigh(hessians[:, 1:, 1:] - centres[:, :, None] * hessians[:, None, 0, 1:])
-    strengths, along = np.abs(strengths), np.einsum("kij,ki->kj", axes, pulls[:, 1:] - centres * pulls[:, :1])
-    noise = _MANY_CLASSES if shape.outputs > 1 else _TWO_CLASSES if shape.classes else 1.0
-    for _ in range(20 if shape.task == "regression" else 2):
-        slopes, free = along / (strengths + ridge), np.sum(strengths / (strengths + ridge))
+    hessians = hessians[:, 1:, 1:] - centres[:, :, None] * hessians[:, None, 0, 1:]
+    flat_loss, pulls = sums[1] - np.sum(means * pulls[:, :1]) / 2, pulls[:, 1:] - centres * pulls[:, :1]
+    noise, is_shared = _MANY_CLASSES if shape.outputs > 1 else _TWO_CLASSES if shape.classes else 1.0, groups == 0
+
+    def solved(each: Array) -> tuple[Array, Array, float]:
+        """With these ridges: the slopes, how many of each group the data settle, and the loss."""
+        spread = np.linalg.inv(hessians + np.diag(each))
+        slopes, free = np.einsum("kij,kj->ki", spread, pulls), (1 - each * spread.diagonal(0, 1, 2)).clip(0, 1)
+        return slopes, np.bincount(groups, free.sum(axis=0)), flat_loss - np.sum(slopes * (pulls + each * slopes)) / 2
+
+    slopes, free, loss = solved(ridges[groups])
+    for _ in range(_REFITS):
         if shape.task == "regression":
-            left = 2 * sums[1] - np.sum(means * pulls[:, :1]) - np.sum(slopes * (2 * along - strengths * slopes))
-            noise = max(left, 1e-9 * rows) / max(1.0, rows - 1 - free)
-        ridge = float(np.clip(noise * (free + 1) / (np.sum(slopes**2) + noise), 0.01, 1e4))
-    slopes = np.einsum("kij,kj->ki", axes, along / (strengths + ridge))
-    return Fit(np.hstack([means - np.sum(centres * slopes, axis=1, keepdims=True), slopes]).T, ridge, means[:, 0])
+            noise = max(2 * loss, 1e-9 * rows) / max(1.0, rows - 1 - free.sum())
+        squares = np.bincount(groups, np.sum(slopes**2, axis=0)) / noise + 1e-30
+        waves = np.where(free > 1e-6, _WAVES_CAUTION * (free + _WAVES_SPARE) / squares, ridges)
+        ridges = np.append((free[0] + 1) / (squares[0] + 1), waves[1:]).clip(0.01, 1e4)
+        slopes, free, loss = solved(ridges[groups])
+    straight = solved(np.where(is_shared, ridges[0], 1e9))[2] if shape.bends else 0
+    left = float(np.clip((loss + noise * free[1:].sum()) / straight, 0, 1)) if straight > 0 else 1.0
+    linear = np.hstack([means - np.sum(centres * slopes, axis=1, keepdims=True), slopes]).T
+    return Fit(linear, ridges, means[:, 0], left)
+
+
+def _ridge_groups(shape: Shape) -> Array:
+    """Which ridge each input has, after the constant."""
+    groups = np.zeros(shape.inputs, np.int64)
+    for place, start in enumerate(shape.linear_starts[: len(shape.numbers)], 1):
+        groups[start + 2 : start + 1 + shape.bends] = place
+    return groups[1:]
 
 
 def whole(upper: Array, inputs: int) -> Array:

@@ -9,20 +9,22 @@ from entire.trees.shape import Shape
 
 
 class Scorer:
-    """It keeps what the next round's model will share with this one's. `line` and `codes` are of the latest model."""
+    """It keeps what the next round's model will share with this one's. Its parts are the latest model's."""
 
-    def __init__(self, shape: Shape, columns: Array) -> None:
-        self.columns, self.design = columns, Design.of(shape, columns)
+    def __init__(self, columns: Array) -> None:
+        self.columns = columns
         self._known: Forest | None = None
 
     def settled_outputs(self, forest: Forest) -> Array:
         """Without the trees that still grow."""
         known, self._known = self._known, None
-        if known is None or not np.array_equal(known.linear, forest.linear):
-            self.line = self.design.outputs(forest.linear)
         has_codes = known is not None and np.array_equal(known.edges, forest.edges)
         if not has_codes:
             self.codes = forest.codes(self.columns)
+        if known is None or (forest.shape.bends and not has_codes):
+            self.design = Design.of(forest, self.columns, self.codes)
+        if not (known and has_codes and np.array_equal(known.linear, forest.linear)):
+            self.line = self.design.outputs(forest.linear)
         start = known.grown if known and has_codes else 0
         if not (known and 0 < start <= forest.grown and np.array_equal(known.nodes[:start], forest.nodes[:start])):
             start, self._trees = 0, np.zeros_like(self.line)

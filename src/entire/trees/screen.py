@@ -42,7 +42,7 @@ class TreeScreen(UpdateScreen):
 
     def __init__(self, shape: Shape, state: State, reference: Client | None, weight: float) -> None:
         self._shape, self._state, self._reference, self._weight = shape, state, reference, weight
-        self._probe = Scorer(shape, (shape.scales[:, 0] + shape.scales[:, 1] * (shape.categories == 0))[None])
+        self._probe = Scorer((shape.scales[:, 0] + shape.scales[:, 1] * (shape.categories == 0))[None])
 
     def review(self, weights: Weights, updates: Iterable[Update]) -> Iterator[tuple[Update, Verdict]]:
         """One that seems to run against the others waits until this round's are known."""

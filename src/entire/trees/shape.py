@@ -18,6 +18,7 @@ MOST_HISTOGRAM_BYTES = 2**24
 _MOST_CURVATURES = 2_000_000  # Outputs × the square of the linear part's inputs.
 _FURTHEST = 100  # Deviations, for a column without a range.
 _MOST_CHANNELS = 5
+_MOST_BENDS, _BENT_INPUTS = 8, 128  # For a column, and the inputs of one output up to which there are any.
 _STRAIGHT = 2.5  # Deviations. Beyond them a number counts as its logarithm, so that an outlier cannot run off.
 
 
@@ -85,7 +86,15 @@ class Shape:
     @cached_property
     def linear_starts(self) -> Array:
         """Where each of those columns' inputs begin, after the constant, and where the last end."""
-        return np.cumsum([1, *np.maximum(self.categories[self.linear_columns], 1)])
+        categories = self.categories[self.linear_columns]
+        return np.cumsum([1, *np.where(categories, categories, 1 + self.bends)])
+
+    @cached_property
+    def bends(self) -> int:
+        """The linear part's inputs for each column of numbers, beside the number. A wide table has none."""
+        spare = _BENT_INPUTS / math.sqrt(self.outputs) - np.maximum(self.categories, 1).sum()
+        bends = int(min(spare // len(self.numbers), _MOST_BENDS)) if len(self.numbers) else 0
+        return bends if bends > 1 else 0
 
     @property
     def inputs(self) -> int:

@@ -9,7 +9,7 @@ import numpy as np
 
 from entire.core.arrays import Array
 from entire.trees.forest import Forest
-from entire.trees.shape import BINS, COUNT
+from entire.trees.shape import BINS, COUNT, Shape
 
 
 @dataclass(frozen=True)
@@ -96,6 +96,12 @@ def told_categories(places: Array, floor: Floor) -> Array:
     return np.asarray(_without_few_gaps(homes, counts, floor)[codes, 0] - 1)
 
 
+def told_bins(codes: Array, floor: Floor) -> Array:
+    """By the same rule, for a whole column of numbers."""
+    counts = np.bincount(codes, floor.people)[:, None]
+    return np.asarray(_without_few_gaps(_among_neighbours(counts, floor), counts, floor)[codes, 0])
+
+
 def told_numbers(numbers: Array, floor: Floor) -> Array:
     """If only a few rows differ from the usual value, a sum over the column would be theirs. They count as usual."""
     usual = np.median(numbers)
@@ -145,3 +151,27 @@ class RarePairs:
         own = beyond_usual.diagonal().clip(min=0)
         suggested = self.correlations * np.sqrt(np.outer(own, own))
         curvature[block] += self.is_rare * (suggested - beyond_usual) + np.diag(self.damping * own)
+
+
+def hide_crossed_waves(curvature: Array, shape: Shape) -> None:
+    """Two columns' waves would resolve the rows into cells of a few. So each column's are told beside it alone.
+
+    They meet other inputs only as far as the number and its gaps explain them. That too slows the fit, and no more.
+    """
+    own = shape.linear_starts[: len(shape.numbers), None] + np.arange(1 + shape.bends)
+    plain, waves = np.insert(own[:, :2], 0, 0, axis=1), own[:, 2:]
+
+    def block(rows: Array, columns: Array) -> tuple[Array, Array]:
+        return rows[:, :, None], columns[:, None, :]
+
+    inverse = np.linalg.pinv(curvature[block(plain, plain)], 1e-5, hermitian=True)
+    explained = curvature[block(waves, plain)] @ inverse
+    rest = curvature[block(waves, waves)] - explained @ curvature[block(plain, waves)]
+    numbers, sums = own[:, 0], curvature[0, own[:, 0]]
+    spread = curvature[np.ix_(numbers, numbers)] - np.outer(sums, sums) / (curvature[0, 0] + 1e-30)
+    deviations = np.sqrt(spread.diagonal().clip(min=1e-9))
+    # Alike columns' waves pull the same way, and would overshoot together.
+    overlap = (np.abs(spread / np.outer(deviations, deviations)).clip(max=1) ** 3).sum(axis=1).clip(min=1)
+    for side in (curvature, curvature.T):
+        side[waves] = explained @ side[plain]
+    curvature[block(waves, waves)] += overlap[:, None, None] * rest
