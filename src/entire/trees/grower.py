@@ -25,8 +25,9 @@ _LINE_SHARE, _FORGETTING = 0.4, 6  # Of the rounds. A picture of the round t wei
 _TREES, _CELLS_A_ROUND = 150, 2_500_000  # Wanted in a period, and the most new trees × a client's rows × columns.
 _RATE, _USUAL_ROUNDS, _DECAY = 1.4, 50, 0.3
 _LONGEST = 2.0  # Times Newton's step. Beyond it, the loss would rise.
-_CAUTION_POWER, _LEAST_CAUTION = 5, 0.25
-_DOUBT, _DOUBT_POWER = 300, 11  # Rows, while bends and trees have removed none of a straight line's loss.
+_CAUTION_POWER, _LEAST_CAUTION = 2, 0.25
+_DOUBT, _DOUBT_POWER = 300, 6  # Rows, while bends and trees have removed none of a straight line's loss.
+_AMOUNTS = 2.2  # A squared error is harder to lower by learning rows by heart, so its fall proves more.
 _FADE, _FADE_SHARE, _LEAST_WEIGHT, _SPARE_WEIGHT = 0.1, 0.6, 0.3, 0.1
 
 
@@ -122,7 +123,9 @@ class Grower(Combiner):
         # A leaf's step is a ratio of sums. Times the mass, it is unbiased again.
         rate = _RATE * heard.mass * masses[0] / masses[1] * min(1, (self._rounds - done + 1) / (_DECAY * self._rounds))
         rate *= min(1, math.sqrt(_USUAL_ROUNDS / (self._rounds_before + self._rounds)))
-        of_straight = left * self._stored("line", np.ones(2))[1]
+        of_straight = (left * self._stored("line", np.ones(2))[1]) ** (
+            _AMOUNTS if self._shape.task == "regression" else 1
+        )
         caution, doubt = max(_LEAST_CAUTION, of_straight**_CAUTION_POWER), _DOUBT * of_straight**_DOUBT_POWER
         pace = Pace(min(rate, _LONGEST), caution, self._new_trees, doubt)
         after = grown(forest, sums, pace, self._rows, np.random.default_rng(self._rounds_before + done))

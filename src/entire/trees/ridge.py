@@ -47,7 +47,7 @@ def first_ridges(shape: Shape) -> Array:
 
 def fitted(pictures: Array, forest: Forest, rows: float, ridges: Array) -> Fit:
     """From a weighted sum of pictures. The ridges follow MacKay's (1992) evidence rule, from their last values."""
-    shape, sums, groups = forest.shape, pictures * (rows / pictures[0]), _ridge_groups(forest.shape)
+    shape, sums, groups = forest.shape, pictures * (rows / pictures[0]), ridge_groups(forest.shape)
     pulls, upper = (part.reshape(shape.outputs, -1) for part in np.split(sums[2:], [forest.linear.size]))
     hessians = whole(upper, shape.inputs)
     totals = hessians[:, :1, 0] + (np.inf if shape.task == "survival" else 1e-6)
@@ -76,7 +76,7 @@ def fitted(pictures: Array, forest: Forest, rows: float, ridges: Array) -> Fit:
     return Fit(linear, ridges, means[:, 0], left)
 
 
-def _ridge_groups(shape: Shape) -> Array:
+def ridge_groups(shape: Shape) -> Array:
     """Which ridge each input has, after the constant."""
     groups = np.zeros(shape.inputs, np.int64)
     for place, start in enumerate(shape.linear_starts[: len(shape.numbers)], 1):
