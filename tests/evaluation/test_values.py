@@ -72,6 +72,26 @@ def test_twins_cannot_be_told_apart_and_a_harmful_client_can():
     assert found["wrong"].value.high < 0
 
 
+def test_what_goes_by_size_alone_raises_a_value_but_proves_nothing():
+    held = rows()
+    whole = Ridge(0).fit(*pooled(held))
+    readouts = {name: linear_readout(x, y, whole.predict(x)) for name, (x, y) in held.items()}
+    training = {name: Summing().sums(one) for name, one in readouts.items() if name}
+    raised = estimated(training, {"": Summing().sums(readouts[""], is_held_out=True)}, below=2).clients
+    for one in raised:
+        plain = values(readouts)[one.client]
+        assert one.value.value - plain.value.value == pytest.approx(-2 * np.log(1 - SIZES[one.client] / 495))
+        assert one.value.low == pytest.approx(plain.value.low)
+        assert set(one.alike) >= set(plain.alike)
+
+
+@pytest.mark.parametrize(("kept", "explained"), [(1, True), (0.8, True), (0.5, False), (0, False)])
+def test_labels_are_unrelated_also_if_the_model_has_learnt_half_of_them_by_heart(kept, explained):
+    predictions, noise = np.random.default_rng(0).normal(size=(2, 200))
+    readout = linear_readout(noise[:, None], kept * predictions + 0.8 * noise, predictions)
+    assert Summing().sums(readout).explained == explained
+
+
 def test_nothing_is_told_of_fewer_rows_or_groups_than_min_count():
     inputs, labels = rows()["a"]
     inputs[:, 3] = np.arange(30) < 4  # Four rows stand out in it.

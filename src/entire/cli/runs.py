@@ -120,9 +120,13 @@ def _go(
     """Start a run with `config`, or else go on with one."""
     with loading_modules():
         from entire.data.rows import Corpus
+        from entire.learning.choice import kind_of
         from entire.runs.builders.columns import data_report
         from entire.runs.builders.configured import ConfiguredBuilder
         from entire.runs.lifecycle import start_or_resume
+
+        if config and config.data.label is None:  # It is no table. PyTorch loads while the images are read.
+            kind_of(config.model.name).load()
     told: set[str] = set()
 
     def warn_once(warnings: Sequence[str]) -> None:

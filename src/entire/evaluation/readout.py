@@ -19,6 +19,7 @@ _ROWS_AT_ONCE, _MOST_MIXES = 1024, 2048
 _LEAST_CURVATURE = 0.4  # Times the gradient's square, since a confident mistake has none of its own.
 _COUPLING = 1.5  # Each of many classes has its own matrices, which leave out how the classes act on each other.
 _LARGEST = 1e15
+_LITTLE, _CERTAIN = 0.3, 2.5  # Of a promised lead, and standard errors.
 
 
 @dataclass(frozen=True)
@@ -226,19 +227,26 @@ def _pieces(count: int, groups: Array | None) -> list[Array]:
 
 
 def _is_explained(told: Predictions, rows: Array) -> bool:
-    """Unless these rows' predictions do clearly worse than their mean would. Rows of one class cannot show that."""
+    """Unless these rows' predictions do clearly worse than their mean would, or keep little of the lead they promise.
+
+    Rows of one class cannot show that.
+    """
     own: Predictions
     constant: Predictions
     if isinstance(told, Timed):
         own = Timed(told.risks[rows], told.times[rows], told.events[rows])
         constant = Timed(0 * own.risks, own.times, own.events)
+        promised = 0.0
     elif isinstance(told, Estimated):
         own = Estimated(told.predictions[rows], told.labels[rows])
         constant = Estimated(np.full(len(rows), own.predictions.mean()), own.labels)
+        promised = float(own.predictions.var())
     else:
         own = Classified(told.chances[rows], told.labels[rows])
         constant = Classified(np.broadcast_to(own.chances.mean(axis=0), own.chances.shape), own.labels)
+        promised = float(np.sum(own.chances * np.log((own.chances + 1e-12) / (constant.chances + 1e-12))) / len(rows))
         if (own.labels == own.labels[0]).all():
             return True
     excess = own.losses() - constant.losses()
-    return bool(excess.mean() <= excess.std() / math.sqrt(len(excess)))
+    lead, error = -excess.mean(), excess.std() / math.sqrt(len(excess))
+    return bool(lead >= max(-error, min(_LITTLE * promised, promised - _CERTAIN * error)))

@@ -24,12 +24,16 @@ class _Found:
     estimate: Estimate
     noise: Array
     is_explained: bool
+    by_size: float = 0
 
 
-def estimated(training: Mapping[str, Sums], held_out: Mapping[str, Sums], min_count: int = 1) -> Valuation | None:
+def estimated(
+    training: Mapping[str, Sums], held_out: Mapping[str, Sums], min_count: int = 1, below: float = 0
+) -> Valuation | None:
     """Without a client, nothing balances the others' gradients, and the last layer moves by H⁻¹·g (Cook 1977).
 
-    Held-out sums are by their owner, which is "" for the server.
+    Held-out sums are by their owner, which is "" for the server. The splits or layers `below` would lose that much
+    with e times fewer rows. That part of a value goes by size alone, so the intervals leave room for none of it.
     """
     shapes = Counter(one.gradient.shape for one in training.values())
     shape = held_out[""].gradient.shape if "" in held_out else max(shapes, key=shapes.__getitem__, default=None)
@@ -62,8 +66,9 @@ def estimated(training: Mapping[str, Sums], held_out: Mapping[str, Sums], min_co
         if own and not is_explained and own.examples < examples:
             own_total, own_noise = _rise(own, step)
             total, examples, variance = total - own_total, examples - own.examples, variance - own_noise @ own_noise
-        estimate = around(total / examples, Z * math.sqrt(max(0, float(variance))) / examples)
-        found[client] = _Found(estimate, noise / examples, is_explained)
+        by_size = is_explained * below * math.log(rows / (rows - sums.examples))
+        estimate = around(total / examples + by_size, Z * math.sqrt(max(0, float(variance))) / examples + by_size)
+        found[client] = _Found(estimate, noise / examples, is_explained, by_size)
     return Valuation(method="estimated", examples=whole.examples, clients=_ranked(found))
 
 
@@ -104,7 +109,8 @@ def _ranked(found: Mapping[str, _Found]) -> list[ClientValue]:
     def are_alike(one: _Found, other: _Found) -> bool:
         if not (len(one.noise) and len(other.noise)):
             return False
-        return bool(abs(one.estimate.value - other.estimate.value) <= Z * np.linalg.norm(one.noise - other.noise))
+        margin = Z * np.linalg.norm(one.noise - other.noise) + abs(one.by_size - other.by_size)
+        return bool(abs(one.estimate.value - other.estimate.value) <= margin)
 
     return [
         ClientValue(

@@ -46,7 +46,8 @@ def add_values(job: Job, out: Path, *, retrain: bool, progress: bool) -> Books:
             return books
         learner.load(state, out)
         weights, config = kept_weights(state, learner.layout.buffers), stored_settings(books, job.config)
-        found = books.period.valuation or valuation(learner, job.fleet, config, books, weights)
+        loss = books.period.latest_metrics.get("loss", 0)
+        found = books.period.valuation or valuation(learner, job.fleet, config, books, weights, loss)
         if retrain:
             unexplained = {one.client for one in (found.clients if found else ()) if not one.explained}
             found = _retrained(job, books, out, unexplained, progress)

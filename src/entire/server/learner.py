@@ -169,6 +169,10 @@ class Learner(ModelForm, ABC):
         """The last layer on the test set."""
         return None
 
+    def learnt_below(self, weights: Weights) -> float:
+        """By what share the loss rises with e times fewer rows, through what no step in the last layer would undo."""
+        return 0
+
     def value_sums(self, dataset: int, weights: Weights, request: Request) -> ClientSums:
         """What a simulated client tells about its value."""
         return ClientSums()

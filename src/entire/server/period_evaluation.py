@@ -79,6 +79,7 @@ class PeriodEvaluator:
             baselines = [constant, own or self._trained("largest", tested), self._trained("pooled", tested)]
             columns = self._columns(weights, tested, listed)
         is_valued = alone and stop_reason != "diverged" and is_due_at_close(books)
+        loss = finite(metrics).get("loss", 0)
         return PeriodClosed(
             stop_reason=stop_reason,
             metrics=finite(metrics | {PERSONAL + name: value for name, value in personal.items()}),
@@ -92,7 +93,7 @@ class PeriodEvaluator:
             personal={client: parts[client].tolist() for client in sorted(parts)},
             baselines=list(filter(None, baselines)),
             columns=columns,
-            valuation=valuation(learner, self._fleet, self._config, books, weights) if is_valued else None,
+            valuation=valuation(learner, self._fleet, self._config, books, weights, loss) if is_valued else None,
         ), weights
 
     def _trained(self, kind: BaselineKind, tested: EvaluationResult | None) -> Baseline | None:

@@ -19,8 +19,9 @@ from entire.server.selection import metric_sign
 
 Score = TypeVar("Score", float, Array)
 _DRAWS, _POINTS = 1000, 60
-_FURTHEST = 30  # A new run is forecast down to so many times fewer turns than the pilot had.
 _LEAST_LEARNT = 0.05
+_FURTHEST = 30  # A new run is forecast down to so many times fewer turns than the pilot had.
+COUNTED = ("accuracy", "balanced_accuracy")  # They jump when a row's class changes.
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Law:
     """`hunger` is the median c, and the spreads are deviations of its logarithm, by job and by run.
 
     `blur` is that of the error's logarithm, for 1,000 examples. It falls with their number to the power `by_examples`.
+    A run counts as having learnt `unseen` more than its score shows, since a rare class shows late.
     """
 
     hunger: float
@@ -37,11 +39,13 @@ class Law:
     run_spread: float
     blur: float
     by_examples: float
+    unseen: float = 0
 
 
 # For a new run and for a further period, from `benchmarks/forecast.py fit`.
 NETWORKS = Law(23.0, 1.6, 0.93, 0.61, 0.55, 0.11, 0.34), Law(15.0, 1.6, 0.83, 0.45, 0.49, 0.12, 0.4)
-TREES = Law(1.3, 0.96, 0.35, 0.48, 0.41, 0.11, 0.26), Law(2.3, 1.1, 0.65, 0.49, 0.35, 0.11, 0.39)
+TREES = Law(0.99, 0.77, 0.18, 0.65, 0.42, 0.015, 1.5, 0.017), Law(0.73, 0.67, 0.2, 0.79, 0.27, 0.056, 0.38, 0.27)
+TREES_COUNTED = Law(0.91, 1.8, 0.24, 0.61, 0.75, 0.22, 0.17, 0.51), Law(1.3, 1.8, 0.42, 0.71, 0.97, 0.2, 0.42, 0.39)
 
 
 @dataclass(frozen=True)
@@ -74,7 +78,7 @@ class Pilot:
             hunger = law.hunger * np.exp(law.job_spread * job + law.run_spread * luck)
             return np.asarray(1 / (1 + hunger * turns**-law.by_turns * clients**-law.by_clients))
 
-        learnt = max(math.log(self.guess / self.error), _LEAST_LEARNT)
+        learnt = max(max(math.log(self.guess / self.error), 0) + law.unseen, _LEAST_LEARNT)
         gain = learnt * (kept(turns, clients, after) / kept(self.turns, self.clients, before) - 1)
         tails = [(1 - COVERAGE) / 2, 0.5, (1 + COVERAGE) / 2]
         blur *= law.blur * math.sqrt(learnt) * (self.examples / 1000) ** -law.by_examples
@@ -90,8 +94,9 @@ def pilot_curve(books: Books, offer: Offer, metric: str | None = None, *, goes_o
     model, planned = books.period.opened.settings["model"]["name"], offer.config.model
     if "name" in planned.model_fields_set and planned.name != model:
         raise InputError(f"The run trained {model!r}, so it tells nothing of {planned.name!r}. Use --forecast.")
-    scores, law = books.period.closed.metrics, (TREES if model == "trees" else NETWORKS)[goes_on]
+    scores = books.period.closed.metrics
     metric = chosen_metric(metric, [name for name in scores if name in (*SHARES, "r2") or metric_sign(name) < 0])
+    law = (NETWORKS if model != "trees" else TREES_COUNTED if metric in COUNTED else TREES)[goes_on]
     pilot, clients = Pilot.of(books, metric), offer.menu.market.clients + len(offer.agreements.deals)
     most = offer.config.training.rounds * pilot.availability
     reach = np.geomspace(min(1, pilot.turns / most) / _FURTHEST ** (1 + goes_on), 1, _POINTS)

@@ -25,9 +25,12 @@ def is_due_at_close(books: Books) -> bool:
 
 
 def valuation(
-    learner: Learner, fleet: Fleet, config: ResolvedConfig, books: Books, weights: Weights
+    learner: Learner, fleet: Fleet, config: ResolvedConfig, books: Books, weights: Weights, loss: float
 ) -> Valuation | None:
-    """It is scored on the server's test set if there is one, and else on the clients' held-out examples."""
+    """It is scored on the server's test set if there is one, and else on the clients' held-out examples.
+
+    `loss` is the model's there.
+    """
     members = {
         member.client: member for member in books.members if member.delivered > member.failed and not member.left
     }
@@ -42,7 +45,7 @@ def valuation(
             training[client] = bounded(sums, members[client].examples)
         if asks_clients and (sums := told[client].held_out):
             held_out[client] = bounded(sums, members[client].examples)
-    return estimated(training, held_out, request.min_count)
+    return estimated(training, held_out, request.min_count, abs(loss) * learner.learnt_below(weights))
 
 
 def _of_the_test_set(learner: Learner, weights: Weights, request: Request) -> dict[str, Sums]:

@@ -35,6 +35,8 @@ from entire.trees.readout import readout
 from entire.trees.screen import TreeScreen
 from entire.trees.worker import TreeWorker
 
+_IN_SPLITS = 0.5  # Fitted to retraining, on the development tables of the benchmark.
+
 
 class TreeLearner(ForestForm, Learner):
     """The simulated clients withhold what rests on fewer than `min_count` rows."""
@@ -98,6 +100,9 @@ class TreeLearner(ForestForm, Learner):
 
     def readout(self, weights: Weights) -> Readout | None:
         return readout(self.forest(weights), self._test.rows, self.test_owners) if self._test else None
+
+    def learnt_below(self, weights: Weights) -> float:
+        return _IN_SPLITS * (1 - self.forest(weights).line_weight)
 
     def value_sums(self, dataset: int, weights: Weights, request: Request) -> ClientSums:
         return self._workers[dataset].value_sums(weights, request)
