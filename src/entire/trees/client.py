@@ -66,7 +66,7 @@ class Client:
         if self._floor.min_count == 1:
             return self.scorer.design, None
         if self._design is None or self._design[0] is not self.scorer.design:
-            design = Design.told(forest, self.scorer.columns, self.scorer.codes, self._floor)
+            design = self.scorer.design.told(forest, self.scorer.codes, self._floor)
             self._design = self.scorer.design, design, design.rare_pairs(self._floor)
         return self._design[1:]
 

@@ -29,16 +29,15 @@ class Design:
         for place, column in zip(shape.linear_starts, shape.linear_columns[:count], strict=False):
             (edges, heights), given = shape.steps(column), columns[:, column].astype(np.float32)
             numbers[:, place] = np.where(np.isnan(given), 0, heights[np.searchsorted(edges, given, side="right")])
-            numbers[:, place + 1 : place + 1 + shape.bends] = forest.bends(column)[codes[:, column]]
+            if shape.bends:
+                numbers[:, place + 1 : place + 1 + shape.bends] = forest.bends(column)[codes[:, column]]
         return cls(shape, numbers, columns[:, shape.linear_columns[count:]].astype(np.int16))
 
-    @classmethod
-    def told(cls, forest: Forest, columns: Array, codes: Array, floor: Floor) -> "Design":
+    def told(self, forest: Forest, codes: Array, floor: Floor) -> "Design":
         """Without what rests on too few rows. Bends follow the bins as a histogram tells them, and so show no more."""
-        codes = codes.copy()
-        for column in forest.shape.numbers if forest.shape.bends else ():
-            codes[:, column] = told_bins(codes[:, column], floor)
-        design = cls.of(forest, columns, codes)
+        design, bends = Design(self.shape, self.numbers.copy(), self.places.copy()), self.shape.bends
+        for place, column in zip(self.shape.linear_starts, self.shape.numbers if bends else (), strict=False):
+            design.numbers[:, place + 1 : place + 1 + bends] = forest.bends(column)[told_bins(codes[:, column], floor)]
         for part, rule in ((design.numbers, told_numbers), (design.places, told_categories)):
             for inputs in part.T:
                 inputs[:] = rule(inputs, floor)
