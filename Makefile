@@ -33,6 +33,7 @@ drills: .venv/dev
 
 bench: .venv/dev .venv-pfl/ready .venv-fedjax/ready
 	$(BIN)/python benchmarks/speed.py --pfl .venv-pfl/bin/python --fedjax .venv-fedjax/bin/python $(DATA_FLAG)
+	$(BIN)/python benchmarks/parts.py $(DATA_FLAG)
 	$(BIN)/python benchmarks/scale.py
 
 experiments: .venv/dev

@@ -48,10 +48,10 @@ def timed(command, cores=2):
         return seconds, usage.ru_maxrss / 1024, output.read()
 
 
-def whole_run(settings, cores=2, command=ENTIRE):
+def whole_run(settings):
     """The seconds, peak memory and result of an `entire run`, from the process's start to its exit."""
     with tempfile.TemporaryDirectory() as folder:
-        seconds, memory, output = timed([*command, "run", "--out", folder, "--json", *flags(settings)], cores)
+        seconds, memory, output = timed([*ENTIRE, "run", "--out", folder, "--json", *flags(settings)])
     return seconds, memory, json.loads(output)
 
 

@@ -15,12 +15,6 @@ from measure import HERE, data_settings, header, parser, row, timed, whole_run
 
 MLP_FLOPS = 2 * 600 * 2 * (2 * 784 * 50 + 3 * 50 * 10)  # The first layer needs no gradient for its input.
 COHORT = 13
-# As where no C compiler was at hand.
-UNBUILT = [
-    sys.executable,
-    "-c",
-    "import entire.cli, entire.torch.fast.kernel as kernel; kernel.descend = None; entire.cli.main()",
-]
 PEERS = ("FedJAX", "pfl", "plain")
 
 
@@ -59,8 +53,8 @@ def compare(arguments, model, settings, cases):
     peers, runs = [], {name: [] for name in cases}
     for _ in range(arguments.repeats):
         peers.append(peer_times(arguments, model, settings))
-        for name, (changes, *how) in cases.items():
-            runs[name].append(whole_run(settings | changes, *how))
+        for name, changes in cases.items():
+            runs[name].append(whole_run(settings | changes))
     times = {key: median(turn[key] for turn in peers) for key in peers[0]}
     header(f"{model}: ms an update", "1 thread", "2 threads")
     for peer in PEERS:
@@ -69,11 +63,11 @@ def compare(arguments, model, settings, cases):
         row("matrix-multiply limit", *(f"{multiply_limit(threads):.1f}" for threads in (1, 2)))
 
     header("whole `entire run`", "updates", "seconds", "outside the rounds", "ms an update", *(f"× {p}" for p in PEERS))
-    for name, (_, cores, *_) in cases.items():
+    for name in cases:
         seconds, updates = median(seconds for seconds, _, _ in runs[name]), runs[name][0][2]["updates"]
         outside = median(seconds - result["train_seconds"] for seconds, _, result in runs[name])
         ours = 1000 * seconds / updates
-        ratios = (f"{min(times[peer, threads] for threads in range(1, cores + 1)) / ours:.2f}" for peer in PEERS)
+        ratios = (f"{min(times[peer, threads] for threads in (1, 2)) / ours:.2f}" for peer in PEERS)
         row(name, f"{updates:,}", f"{seconds:.1f}", f"{outside:.1f}", f"{ours:.2f}", *ratios)
 
 
@@ -86,18 +80,16 @@ def main():
     arguments = arguments.parse_args()
     fashion = data_settings("fashion-mnist", arguments.data)
     dense = {
-        "MLP, budget 100": ({}, 2),
-        "MLP, budget 100, one core each": ({}, 1),
-        "MLP, budget 100, without the compiled kernel": ({}, 2, UNBUILT),
-        "MLP, budget 100, `paper`": ({"training.recipe": "paper"}, 2),
-        "own dense module, budget 100": ({"model.name": "own_models:Dense"}, 2),
-        "own module, replayed, budget 100": ({"model.name": "own_models:Branching"}, 2),
+        "MLP, the default recipe": {},
+        "without the screen": {"screening.enabled": False},
+        "with a reference of 500 examples": {"data.reference": 500},
+        "an own module, replayed": {"model.name": "own_models:Branching"},
     }
     if arguments.only != "cnn":
         compare(arguments, "Dense", fashion, dense)
     cifar = fashion | data_settings("cifar-10", arguments.data) | {"data.partition": "iid", "model.name": "cnn"}
     if arguments.only != "dense":
-        compare(arguments, "LeNet", cifar, {"CNN, budget 100": ({}, 2)})
+        compare(arguments, "LeNet", cifar, {"CNN": {}})
 
 
 if __name__ == "__main__":

@@ -146,6 +146,8 @@ class _Recorder(TorchDispatchMode):
         calls = calls if self._reshapes_in_place else _with_fewer_views(calls, self._constants)
         lines, needed = list[str](), set(self._constants)
         for call in reversed(calls):
+            if call.geometries and needed.isdisjoint(call.makes):  # A view that nothing looks at.
+                continue
             done = sorted({*call.makes, *call.uses} - needed)
             needed.update(call.uses)
             lines += [f"del {', '.join(done)}"] * bool(done) + [call.text.format(*call.uses)]
