@@ -41,3 +41,19 @@ def test_a_short_run_on_a_rare_class_is_calibrated(tmp_path, monkeypatch):
     assert entire.load("run").predict(frame)["probability_1"].mean() == pytest.approx(frame["y"].mean(), rel=0.3)
     assert ["have the rare class" in warning for warning in read(tmp_path, test_share=0.03).warnings] == [True]
     assert read(tmp_path, test_share=0.4).warnings == []
+
+
+def test_several_classes_that_are_rare_everywhere_are_left_out_unless_they_are_most_of_a_clients_rows(tmp_path):
+    def with_rare_ones(at_the_last):
+        labels = [*"abcd" * 20, *"a" * at_the_last, *"xxxyyy"]
+        frame = pd.DataFrame({"y": labels, "site": ["large"] * 80 + ["small"] * (at_the_last + 6)})
+        frame.assign(x=np.random.default_rng(0).normal(size=len(frame))).to_csv(tmp_path / "t.csv", index=False)
+        frame[:80].assign(x=0.5).to_csv(tmp_path / "test.csv", index=False)
+        return read(tmp_path, test_file="test.csv")
+
+    corpus = with_rare_ones(20)
+    assert corpus.preprocessing["label"]["categories"] == [*"abcd"]
+    assert len(corpus.train) == 100
+    assert any("too few rows to be learnt" in note for note in corpus.notes)
+    with pytest.raises(entire.InputError, match="'x' is not one of the classes"):
+        with_rare_ones(5)

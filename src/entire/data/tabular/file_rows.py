@@ -137,7 +137,7 @@ class FileRows:
         else:
             targets = label.or_other(places := label.places(self.label))
             for rows in members:
-                self._check_classes(label, rows[places[rows] < 0])
+                self._check_classes(label, rows, rows[places[rows] < 0])
             usable, why = targets >= 0, "is a class with too few rows to be learnt"
         notes.append(self._note(self.label, ~usable, f"{why}, so the row is left out"))
         return Encoded(inputs, targets, usable, list(filter(None, notes)))
@@ -169,12 +169,12 @@ class FileRows:
                 self._refuse(cells, far, "is far outside the range of the encoding. Check the column's unit")
         return slips
 
-    def _check_classes(self, label: Encoding, unknown: Array) -> None:
-        """A common class that the encoding lacks is another coding of the label."""
+    def _check_classes(self, label: Encoding, own: Array, unknown: Array) -> None:
+        """A common class that the encoding lacks is another coding of the label. So are rare ones in most rows."""
         cells = self.label.at(rows := unknown[self.training[unknown]])
         counts = map(len, groups.values()) if (groups := cells.groups_by_name()) else cells.counts().values()
-        shared = self.count(rows) if OTHER not in (label.categories or ()) else max(counts, default=0)
-        if shared >= self.data.min_count:
+        are_most = OTHER not in (label.categories or ()) and 2 * len(rows) > self.training[own].sum()
+        if (self.count(rows) if are_most else max(counts, default=0)) >= self.data.min_count:
             self._refuse(self.label, unknown, "is not one of the classes that are trained. Correct it")
 
     def _note(self, cells: Cells, marked: Array, remark: str) -> str | None:
