@@ -16,6 +16,7 @@ from entire.trees.message import ROWS, Message, most_bytes
 from entire.trees.ridge import whole
 from entire.trees.scorer import Scorer
 from entire.trees.shape import COUNT, CURVATURE, GRADIENT, Shape
+from entire.trees.splits import best_splits
 from entire.trees.withholding import Floor, told_quantiles, withhold_leaves
 from forests import LABELS, forests, rows_of
 
@@ -181,3 +182,14 @@ def test_a_damaged_forest_is_refused_before_the_compiled_code_sees_it(field, val
     for vector in (replace(forest, nodes=nodes).vector(), forest.vector()[:-1], forest.vector()[:3]):
         with pytest.raises(InputError, match="damaged"):
             read_forest(forest.shape, vector)
+
+
+def test_a_split_counts_by_the_share_of_its_gain_that_lies_beyond_chance():
+    forest = replace(forests("amount")[9], fits_line=False)
+    histograms = message_of(rows_of("amount", 400, seed=1), forest).histograms[-1:]
+    proven = []
+    for caution in np.arange(0, 40, 0.05):
+        (split,) = best_splits(histograms, forest, caution, np.random.default_rng(0))
+        proven += [split.proven] if split else []
+    assert proven[0] == pytest.approx(1)
+    assert 0 < proven[-1] < 0.1

@@ -15,8 +15,9 @@ MOST_NEW_TREES = 3  # In a round.
 MOST_GROWING = MOST_NEW_TREES * DEPTH + 1
 NO_EDGE = float(np.finfo(np.float32).max)
 # A node's fields. Its left child lies `STEP` rows on, and a leaf has 0 there. `SHARE` is of all rows. `AGE` counts the
-# rounds that its tree has grown. An `OPEN` leaf gets a histogram. Its outputs follow, and then its mask.
-STEP, COLUMN, LEVEL, SHARE, AGE, OPEN, FIELDS = range(7)
+# rounds that its tree has grown. An `OPEN` leaf gets a histogram. `PROVEN` is the share of a split's gain that chance
+# does not explain. Its outputs follow, and then its mask.
+STEP, COLUMN, LEVEL, SHARE, AGE, OPEN, PROVEN, FIELDS = range(8)
 _LEAVES_AT_ONCE = 2**22
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from entire.core.arrays import Array
-from entire.trees.forest import AGE, COLUMN, FIELDS, LEVEL, MOST_GROWING, OPEN, SHARE, STEP, Forest, mask_of
+from entire.trees.forest import AGE, COLUMN, FIELDS, LEVEL, MOST_GROWING, OPEN, PROVEN, SHARE, STEP, Forest, mask_of
 from entire.trees.message import Message
 from entire.trees.shape import DEPTH
 from entire.trees.splits import LEAST_LEAF, Split, best_splits
@@ -53,6 +53,7 @@ def _moved(growing: Forest, leaf_sums: Array, pace: Pace) -> Array:
     """Every tree sees the same errors, so they share one step.
 
     They overlap less further down. So a deep split takes more than its share, if it has the rows to trust.
+    A split that barely beat chance barely moves, so a few rows more or less change the model little.
     """
     nodes, outputs, leaves = growing.nodes.copy(), growing.shape.outputs, growing.leaves[:-1]
     sums, trees = np.zeros((len(nodes), leaf_sums.shape[1])), max(2, len(growing.routes.roots) - 1)
@@ -65,7 +66,7 @@ def _moved(growing: Forest, leaf_sums: Array, pace: Pace) -> Array:
     steps, trust = _ROOT_SHARE * newton, trees / (MOST_GROWING - 1) * counts / (counts + _TRUSTED_ROWS)
     for parents, most in zip(levels, _SPLIT_SHARES, strict=True):
         for children in (lefts[parents], lefts[parents] + 1):
-            contrasts = (newton[children] - newton[parents]) * (counts[children] > 0)
+            contrasts = (newton[children] - newton[parents]) * (counts[children] > 0) * nodes[parents, PROVEN, None]
             steps[children] = steps[parents] + (1 + (most - 1) * trust[parents]) * contrasts
     share = (1 - 1 / outputs if outputs > 1 else 1) / trees
     nodes[leaves, FIELDS : FIELDS + outputs] += pace.rate * share * steps[leaves]
@@ -81,7 +82,7 @@ def _deepened(tree: Array, root: int, found: dict[int, Split | None], words: int
             pair[:, LEVEL] += 1
             pair[:, SHARE] *= 1 - split.share, split.share
             node[STEP], node[COLUMN] = len(tree) + len(children) - place, split.column
-            node[-words:] = mask_of(split.goes_right, words)
+            node[PROVEN], node[-words:] = split.proven, mask_of(split.goes_right, words)
             children += list(pair)
     tree[:, OPEN] = 0
     tree = np.vstack([tree, *children])

@@ -30,6 +30,7 @@ def readout(forest: Forest, rows: Rows, owners: Array | None = None) -> Readout:
         mixes = np.zeros((len(places), _MIXES), np.float32)
         for leaves in leaves_of(scorer.codes[places], forest.routes):
             mixes += signs[leaves]
-        return _DEVIATION * np.hstack([np.concatenate([inputs[:, plain] for _, inputs in pieces]), mixes])[:, None]
+        units = np.hstack([np.concatenate([inputs[:, plain] for _, inputs in pieces]), mixes])
+        return np.asarray(_DEVIATION * units[:, None])
 
     return Readout(predictions, units_at, rows.own_groups, owners)

@@ -9,17 +9,21 @@ from entire.trees.forest import Forest
 from entire.trees.shape import COUNT, CURVATURE, GRADIENT, SQUARES
 
 LEAST_LEAF = 8
-_PER_LOG, _PER_CATEGORY = 1.5, 0.64
+_PER_LOG, _PER_CATEGORY = 1.05, 0.45
 _COLUMN_LUCK, _CELL_LUCK = 0.5, 0.3
 
 
 @dataclass(frozen=True)
 class Split:
-    """Whether each of a column's codes goes right, and the share of the leaf's rows that does."""
+    """Whether each of a column's codes goes right, and the share of the leaf's rows that does.
+
+    `proven` is the share of its gain that lies beyond chance.
+    """
 
     column: int
     goes_right: Array
     share: float
+    proven: float
 
 
 def best_splits(histograms: Array, forest: Forest, caution: float, rng: np.random.Generator) -> list[Split | None]:
@@ -52,7 +56,9 @@ def best_splits(histograms: Array, forest: Forest, caution: float, rng: np.rando
             empty = np.argmin(np.append(unseen[cell - own.start + 1 :], False))
             goes_right[:], unseen[1:] = np.arange(own.start, own.stop) > cell + empty // 2 * (cell > own.start), False
         goes_right[0] = not way
-        splits.append(Split(int(column), np.where(unseen, share > 0.5, goes_right), float(share)))
+        sides = ways[way][slot, cell][None, None], totals[slot, None]
+        proven = _score(*sides, by_chance[slot, cell]) / _score(*sides, np.zeros(()))
+        splits.append(Split(int(column), np.where(unseen, share > 0.5, goes_right), float(share), proven.item()))
     return splits
 
 
