@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 import entire
+from entire.core.errors import InputError
 from hospitals import corpus_in
 
 DATA = {"file": "t.csv", "label": "y", "client": "site"}
@@ -55,5 +56,5 @@ def test_several_classes_that_are_rare_everywhere_are_left_out_unless_they_are_m
     assert corpus.preprocessing["label"]["categories"] == [*"abcd"]
     assert len(corpus.train) == 100
     assert any("too few rows to be learnt" in note for note in corpus.notes)
-    with pytest.raises(entire.InputError, match="'x' is not one of the classes"):
+    with pytest.raises(InputError, match="'x' is not one of the classes"):
         with_rare_ones(5)
