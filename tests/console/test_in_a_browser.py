@@ -41,7 +41,9 @@ class Person:
 
     def start(self):
         command = [sys.executable, "-m", "entire", "console", self.path]
+        usual = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # Under nohup, the console would ignore it too.
         self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, start_new_session=True)
+        signal.signal(signal.SIGHUP, usual)
         self.link = None
 
     def open(self):

@@ -10,6 +10,7 @@ import pytest
 
 import entire
 from entire.cli import main
+from entire.core.processes import ProcessMark
 from local_federation import wait_until
 from support import logged_command, posted
 
@@ -73,13 +74,12 @@ def unbroken(tmp_path_factory):
 
 @pytest.mark.slow
 def test_twenty_kills_change_nothing(tmp_path, launch, unbroken):
-    rng, out, workers = random.Random(0), tmp_path / "run", []
+    rng, out = random.Random(0), tmp_path / "run"
     for target in [None, *sorted(rng.sample(range(200), 19))]:
         process = launch("resume", out) if (out / "ledger.sqlite").exists() else launch("run", "--out", out, *SETTINGS)
         if target is not None:
             reach(out, target, process)
         time.sleep(rng.uniform(0, 0.04))
-        workers += psutil.Process(process.pid).children()
         process.kill()
         assert ended(process)[0] == -signal.SIGKILL
     assert ended(launch("resume", out))[0] == 0
@@ -88,8 +88,17 @@ def test_twenty_kills_change_nothing(tmp_path, launch, unbroken):
     assert posted(out, "suspended")
     assert posted(out, "released")
     assert entire.statement(out).held
-    assert workers
-    assert not [worker for worker in workers if worker.is_running() and worker.status() != psutil.STATUS_ZOMBIE]
+
+
+@pytest.mark.slow
+def test_no_worker_outlives_a_killed_run(tmp_path, launch):
+    """The compiled kernel has threads, so AdamW makes the run fork."""
+    process = launch("run", "--out", tmp_path / "run", *SETTINGS[:4], "--set", "training.local_optimiser=adamw")
+    reach(tmp_path / "run", 1, process)
+    workers = [ProcessMark(one.pid, one.create_time()) for one in psutil.Process(process.pid).children()]
+    assert sum(worker.is_alive for worker in workers) >= 2
+    process.kill()
+    wait_until(lambda: not any(worker.is_alive for worker in workers), "the workers to end")
 
 
 @pytest.mark.slow

@@ -82,7 +82,9 @@ class Pilot:
         gain = learnt * (kept(turns, clients, after) / kept(self.turns, self.clients, before) - 1)
         tails = [(1 - COVERAGE) / 2, 0.5, (1 + COVERAGE) / 2]
         blur *= law.blur * math.sqrt(learnt) * (self.examples / 1000) ** -law.by_examples
-        return np.asarray(self.error * np.exp(np.quantile(blur - gain, tails, axis=0)))
+        errors = self.error * np.exp(np.quantile(blur - gain, tails, axis=0))
+        errors[:2] = errors[:2].clip(max=max(self.guess, self.error))  # Only bad luck does worse than a guess.
+        return np.asarray(errors)
 
 
 def pilot_curve(books: Books, offer: Offer, metric: str | None = None, *, goes_on: bool) -> ScoreCurve:
