@@ -121,6 +121,19 @@ def test_quantiles_are_means_of_enough_rows():
     assert not told_quantiles(np.r_[1.0, 2, 3, 4, np.nan], Floor(5, np.ones(5))).any()
 
 
+@pytest.mark.parametrize(
+    ("numbers", "people", "mean"),
+    [
+        ([1, 2, 3, 4, 10], [1] * 5, 4),  # Not the 3, which is one row's.
+        ([0, 0, 0, 0, 7], [1] * 5, 0),
+        ([0, 0, 0, 5, 6, 7], [1] * 6, 0),
+        ([0] * 4 + [9] * 8, [1] * 4 + [1 / 8] * 8, 0),  # One patient has most of the rows.
+    ],
+)
+def test_a_tiny_client_tells_no_one_persons_number(numbers, people, mean):
+    assert set(told_quantiles(np.array(numbers, float), Floor(5, np.array(people)))[:-1]) == {mean}
+
+
 def test_the_line_tells_nothing_of_a_rare_value_or_a_rare_pair():
     forest, rows = forests("amount")[0], rows_of("amount", 200, seed=6)
     rows.inputs[:, 2:], rows.inputs[:60, 2] = 0, 1

@@ -103,9 +103,13 @@ def told_bins(codes: Array, floor: Floor) -> Array:
 
 
 def told_numbers(numbers: Array, floor: Floor) -> Array:
-    """If only a few rows differ from the usual value, a sum over the column would be theirs. They count as usual."""
-    usual = np.median(numbers)
-    return np.full_like(numbers, usual) if floor.is_short(floor.people @ (numbers != usual)) else numbers
+    """If only a few differ from the value that most have, a sum over the column would be theirs. They count as usual.
+
+    Where no value is that common, the sum rests on all the rows, and their median would be one row's own.
+    """
+    usual = np.quantile(numbers, 0.5, method="inverted_cdf", weights=None if floor.people.min() == 1 else floor.people)
+    others = floor.people @ (numbers != usual)
+    return np.full_like(numbers, usual) if floor.is_short(others) and 2 * others <= floor.people.sum() else numbers
 
 
 def told_quantiles(numbers: Array, floor: Floor) -> Array:
