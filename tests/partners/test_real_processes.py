@@ -1,6 +1,5 @@
 """The operator's and the partners' commands as real processes on loopback."""
 
-import multiprocessing
 import random
 import signal
 import socket
@@ -12,6 +11,7 @@ import pytest
 
 import entire
 import rogue_server
+from fixtures.make import fork_server
 from hospitals import patients
 from local_federation import HOST, listening, wait_until
 from local_partners import JOB, free_port
@@ -26,8 +26,6 @@ class Hosts:
 
     def __init__(self, cli):
         self.cli, self.port, self.running = cli, free_port(), {}
-        self.context = multiprocessing.get_context("forkserver")
-        self.context.set_forkserver_preload(["entire.cli", "torch", "sklearn.datasets", "pandas", "matplotlib.figure"])
 
     def invite(self, names, rounds):
         Path("job.toml").write_text(
@@ -50,7 +48,7 @@ class Hosts:
             "--yes",
         )
         Path(f"{name}.log").touch()
-        self.running[name] = self.context.Process(target=program, args=(list(arguments), f"{name}.log", None))
+        self.running[name] = fork_server().Process(target=program, args=(list(arguments), f"{name}.log", None))
         self.running[name].start()
 
     def ended(self, name):

@@ -1,5 +1,4 @@
 import json
-import multiprocessing
 import os
 import random
 import signal
@@ -11,6 +10,7 @@ import pytest
 import entire
 from entire.cli import main
 from entire.core.processes import ProcessMark
+from fixtures.make import fork_server
 from local_federation import wait_until
 from support import logged_command, posted
 
@@ -29,10 +29,7 @@ SETTINGS = [part for change in CHANGES for part in ("--set", change)]
 @pytest.fixture
 def launch(tmp_path):
     """Start the command in a real process, forked from one that has PyTorch loaded."""
-    context, started = multiprocessing.get_context("forkserver"), []
-    context.set_forkserver_preload(
-        ["entire.cli.runs", "entire.runs.builders.configured", "entire.runs.lifecycle", "sklearn.datasets"]
-    )
+    context, started = fork_server(), []
 
     def start(*arguments, file_limit=None):
         log = tmp_path / f"log{len(started)}"
