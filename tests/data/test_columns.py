@@ -231,6 +231,18 @@ def test_a_few_far_cells_are_no_other_unit(tmp_path):
     assert len(set(two_sites(tmp_path, rare).owners)) == 2
 
 
+def test_a_few_rows_that_miss_a_long_tail_are_no_other_unit_but_many_are(tmp_path):
+    def rates(rows):
+        body, tail = np.geomspace(0.01, 1.5, 20), np.geomspace(3, 60, 7)
+        for name, count, cells in (("big", 270, [*body, *tail]), ("other", rows, body)):
+            patients(count, count).assign(rate=np.resize(cells, count)).to_csv(tmp_path / f"{name}.csv", index=False)
+        return corpus_in(tmp_path, file=["big.csv", "other.csv"])
+
+    assert feature(rates(30), "rate")
+    with pytest.raises(EntireError, match="another unit"):
+        rates(300)
+
+
 def test_garbled_text_is_pointed_out(tmp_path):
     corpus = two_sites(tmp_path, lambda rows: rows.replace({"sex": {"m": "männlich"}}), encoding="cp1252")
     assert ["looks like UTF-8" in warning for warning in corpus.warnings] == [True]

@@ -106,11 +106,11 @@ def _other_units(moments: Mapping[str, Moments]) -> tuple[str, str] | None:
         ratio, apart = wide.deviation / narrow.deviation, abs(wide.mean - narrow.mean)
         is_scaled = 0.75 * abs(wide.mean) < ratio * abs(narrow.mean) < abs(wide.mean) / 0.75
         # A few far cells widen the deviation, and move the mean by less than another unit would.
-        by_chance = 3 / min(narrow.count, wide.count) ** 0.5
-        is_moved = apart / wide.deviation >= min(by_chance, 0.4 * abs(narrow.mean) / narrow.deviation)
+        is_moved = apart / wide.deviation >= 0.4 * abs(narrow.mean) / narrow.deviation
+        is_sure = apart / wide.deviation >= 3 / min(narrow.count, wide.count) ** 0.5  # Few rows can miss a long tail.
         if (
-            (is_moved and ratio >= 50)
-            or (is_moved and min(ratio, apart / narrow.deviation) >= 8)  # As shares beside percentages.
+            ((is_moved or is_sure) and ratio >= 50)
+            or (is_sure and min(ratio, apart / narrow.deviation) >= 8)  # As shares beside percentages.
             or (ratio >= 1.9 and is_scaled and apart >= 1.5 * wide.deviation)  # As pounds beside kilograms.
             or (ratio >= 1.5 and apart >= 8 * wide.deviation)  # As Fahrenheit beside Celsius.
         ):
