@@ -110,7 +110,7 @@ DEVELOPMENT = {
     "cells": Table(from_r("modeldata", "cells", "case"), "class", CLASSES),
     "quakes": Table(from_r("datasets", "quakes"), "depth", NUMBER),
 }
-# These were first run when the constants were fixed.
+# No constant was chosen on these, except on concrete and mlc_churn, again with seeds from 100.
 UNTOUCHED = {
     "Chem97": Table(from_r("mlmRev", "Chem97", "school", "student"), "score", NUMBER, "lea"),
     "watch": Table(watch, "exercise", CLASSES, "subject"),
