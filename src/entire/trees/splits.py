@@ -37,8 +37,8 @@ def best_splits(histograms: Array, forest: Forest, caution: float, rng: np.rando
         np.cumsum(running := below[:, start : start + cells], axis=1, out=running)
     by_chance = (caution * _by_chance(is_filled, forest)).astype(np.float32)[:, columns]
     ways = [below, below + gaps[:, columns]] if gaps[:, :, COUNT].any() else [below]
-    scores = np.stack([_score(left, totals, by_chance) for left in ways], axis=1)
-    scores *= rng.lognormal(0, _COLUMN_LUCK, (count, 1, len(forest.cells))).astype(np.float32)[:, :, columns]
+    gains = np.stack([_score(left, totals, by_chance) for left in ways], axis=1)
+    scores = gains * rng.lognormal(0, _COLUMN_LUCK, (count, 1, len(forest.cells))).astype(np.float32)[:, :, columns]
     scores *= 1 - _CELL_LUCK * rng.random(scores.shape, np.float32)
     splits: list[Split | None] = []
     for slot, best in enumerate(scores.reshape(count, -1).argmax(axis=1)):
@@ -56,8 +56,7 @@ def best_splits(histograms: Array, forest: Forest, caution: float, rng: np.rando
             empty = np.argmin(np.append(unseen[cell - own.start + 1 :], False))
             goes_right[:], unseen[1:] = np.arange(own.start, own.stop) > cell + empty // 2 * (cell > own.start), False
         goes_right[0] = not way
-        sides = ways[way][slot, cell][None, None], totals[slot, None]
-        proven = _score(*sides, by_chance[slot, cell]) / _score(*sides, np.zeros(()))
+        proven = gains[slot, way, cell] / _score(ways[way][slot, cell][None, None], totals[slot, None], np.zeros(()))
         splits.append(Split(int(column), np.where(unseen, share > 0.5, goes_right), float(share), proven.item()))
     return splits
 
