@@ -1,10 +1,10 @@
 """How well the estimated values rank partners, against retraining without each, and against their sizes.
 
-python benchmarks/value.py alike|unlike|shuffled [--again] [--group development] [--only NAME ...] [--set KEY=VALUE ...]
+python benchmarks/value.py alike|unlike|shuffled [--group development] [--only NAME ...] [--set KEY=VALUE ...]
 
 The jobs are those of `tables.py`, with eight partners of unequal size. `alike` ones are dealt their rows at random.
 Of `unlike` ones' rows, 0 to 56% also have their labels shuffled. With `shuffled`, all of one partner's are.
---again also retrains a second run, whose partners have other levels. That shows how much of retraining is luck.
+Retraining is the default's mean of eight. The last column has only the first of them, which shows how much is luck.
 """
 
 import argparse
@@ -37,27 +37,27 @@ def spoilt(table, frame, seed, case):
     return frame, sites, f"site-{shares.argmax()}"
 
 
-def valued(table, frame, sites, seed, changes, *, retrain, levels_seed=None):
-    """The estimated values, and the retrained ones."""
+def valued(table, frame, sites, seed, changes, *, retrain):
+    """The estimated values, and with `retrain` the retrained ones, and those of one repeat."""
     with tempfile.TemporaryDirectory() as work:
-        config = configured(table, frame, Path(work), levels_seed or seed, changes | {"seed": seed}, sites)
+        config = configured(table, frame, Path(work), seed, changes | {"seed": seed}, sites)
         start_or_resume(ConfiguredBuilder(config), out := Path(work, "run"), report=False)
-        return entire.value(out).clients, entire.value(out, retrain=retrain).clients
+        asked = [{}, {"retrain": True}, {"retrain": True, "repeats": 1}] if retrain else [{}]
+        return [entire.value(out, **keywords).clients for keywords in asked]
 
 
 def measured(table, frame, seed, given):
     """Whether the shuffled partner came last, or else rank correlations with retraining."""
     frame, sites, worst = spoilt(table, frame, seed, given.case)
     job = table, frame, sites, seed, dict(map(parse_assignment, given.set))
-    estimated, retrained = valued(*job, retrain=given.case != "shuffled")
+    estimated, *retrained = valued(*job, retrain=given.case != "shuffled")
     known = [one for one in estimated if one.value is not None]
     if given.case == "shuffled":
         others = [one.explained for one in known if one.client != worst]
         return known[-1].client == worst, min(known, key=lambda one: one.value).client == worst, not all(others)
-    others = [retrained, *([valued(*job, retrain=True, levels_seed=seed + 1000)[1]] if given.again else [])]
-    values = [{one.client: one.value for one in clients} for clients in others]
-    rows = [(values[0][one.client], one.value, one.examples, *(own[one.client] for own in values[1:])) for one in known]
-    return spearmanr(rows).statistic[0, 1:]
+    mean, single = ({one.client: one.value for one in clients} for clients in retrained)
+    found = spearmanr([(mean[one.client], one.value, one.examples, single[one.client]) for one in known]).statistic
+    return found[0, 1], found[0, 2], found[3, 1]
 
 
 def summary(found, case):
@@ -69,14 +69,13 @@ def summary(found, case):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("case", choices=["alike", "unlike", "shuffled"])
-    parser.add_argument("--again", action="store_true")
     parser.add_argument("--group", choices=TABLES, default="untouched")
     parser.add_argument("--only", nargs="+")
     parser.add_argument("--set", action="append", default=[])
     given = parser.parse_args()
-    columns = ["the estimate", "size", *["a second run"] * given.again]
+    columns = ["the estimate", "size", "the estimate, against one retraining"]
     header("table", *(["came last", "lowest value", "another was doubted"] if given.case == "shuffled" else columns))
-    everything, first = [], 100 * (given.group == "development")
+    everything, first = [], 100 if given.group == "development" else 3
     for name in given.only or TABLES[given.group]:
         table = GROUPS["all"][name]
         frame = table.load(None).dropna(subset=table.label)

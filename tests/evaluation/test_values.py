@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
-from scipy.stats import spearmanr
+from scipy.stats import sem, spearmanr
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import log_loss
 
-from entire.evaluation.predictions import Classified, Estimated
+from entire.evaluation.predictions import Classified, Estimated, EvaluationResult
 from entire.evaluation.readout import Readout, Summing, Sums, products
-from entire.evaluation.values import bounded, estimated
+from entire.evaluation.values import Below, Retrained, bounded, estimated
 
 SIZES = {"a": 30, "b": 60, "c": 120, "d": 240, "e": 45, "": 400}
 
@@ -29,7 +29,7 @@ def pooled(held, without=""):
 
 def values(readouts):
     training = {name: Summing().sums(one) for name, one in readouts.items() if name}
-    found = estimated(training, {"": Summing().sums(readouts[""], is_held_out=True)})
+    found = estimated(training, {"": Summing().sums(readouts[""], is_held_out=True)}, 1, Below(), 1)
     return {one.client: one for one in found.clients}
 
 
@@ -77,7 +77,7 @@ def test_what_goes_by_size_alone_raises_a_value_but_proves_nothing():
     whole = Ridge(0).fit(*pooled(held))
     readouts = {name: linear_readout(x, y, whole.predict(x)) for name, (x, y) in held.items()}
     training = {name: Summing().sums(one) for name, one in readouts.items() if name}
-    raised = estimated(training, {"": Summing().sums(readouts[""], is_held_out=True)}, below=2).clients
+    raised = estimated(training, {"": Summing().sums(readouts[""], is_held_out=True)}, 1, Below(0.5), 4).clients
     for one in raised:
         plain = values(readouts)[one.client]
         assert one.value.value - plain.value.value == pytest.approx(-2 * np.log(1 - SIZES[one.client] / 495))
@@ -89,7 +89,26 @@ def test_what_goes_by_size_alone_raises_a_value_but_proves_nothing():
 def test_labels_are_unrelated_also_if_the_model_has_learnt_half_of_them_by_heart(kept, explained):
     predictions, noise = np.random.default_rng(0).normal(size=(2, 200))
     readout = linear_readout(noise[:, None], kept * predictions + 0.8 * noise, predictions)
-    assert Summing().sums(readout).explained == explained
+    assert Summing().client(readout, None).training.explained == explained
+
+
+def test_held_out_rows_show_labels_that_the_model_has_learnt_by_heart():
+    predictions, noise = np.random.default_rng(0).normal(size=(2, 60))
+    learnt = linear_readout(noise[:, None], 0.9 * predictions + 0.8 * noise, predictions)
+    fresh = linear_readout(noise[:, None], noise, predictions)
+    told = [Summing(tells_held_out=False).client(learnt, held_out) for held_out in (None, fresh)]
+    assert [(one.training.explained, one.held_out) for one in told] == [(True, None), (False, None)]
+
+
+def test_a_retrained_value_is_the_mean_of_its_repeats_and_covers_their_luck():
+    def results(errors):
+        return [EvaluationResult({}, 50, Estimated(np.full(50, error), np.zeros(50))) for error in errors]
+
+    found = Retrained(results([1, 2, 1]), None)
+    found.add("a", results([2, 3, 1]), is_explained=True)
+    value, rises = found.valuation().clients[0].value, [3, 5, 0]
+    assert (value.value, value.high - value.value) == pytest.approx((np.mean(rises), 1.96 * sem(rises)), rel=1e-3)
+    assert found.valuation().repeats == 3
 
 
 def test_nothing_is_told_of_fewer_rows_or_groups_than_min_count():
@@ -146,5 +165,5 @@ def test_few_mixes_of_many_columns_do_not_inflate_the_values():
     whole = Ridge().fit(*pooled(held))
     readouts = {name: linear_readout(x, y, whole.predict(x)) for name, (x, y) in held.items()}
     blurred = {name: Summing(5).sums(one) for name, one in readouts.items() if name}
-    found = estimated(blurred, {"": Summing().sums(readouts[""], is_held_out=True)}, 5).clients
+    found = estimated(blurred, {"": Summing().sums(readouts[""], is_held_out=True)}, 5, Below(), 1).clients
     assert found[0].value.value < 2 * max(one.value.value for one in values(readouts).values())

@@ -14,7 +14,7 @@ from entire.core.errors import InputError
 from entire.ledger.bookkeeper import read_books
 from entire.runs.builders.configured import ConfiguredBuilder
 from entire.runs.resuming import settings_to_resume
-from entire.runs.retraining import Retraining
+from entire.runs.retraining import Retraining, _shuffled_rounds
 from support import blobs, posted, train
 
 pytestmark = pytest.mark.filterwarnings("ignore:With training.rounds")
@@ -37,7 +37,7 @@ def test_shuffled_labels_come_last_by_both_methods_and_no_money_moves(cli, model
     assert cli("run", "--out", "run", **JOB, model__name=model).code == 0
     before, page = entire.statement("run"), Path("run/report.html").read_text()
     assert ("What each client adds" in page, "<i>small" in page) == (True, False)
-    for method, options in (("estimated", ()), ("retrained", ("--retrain",))):
+    for method, options in (("estimated", ()), ("retrained", ("--retrain", "--repeats", 2))):
         found = cli("value", "run", "--json", *options).json
         advice = {one["client"]: one["advice"] for one in found["clients"]}
         assert (found["method"], list(advice)[-1]) == (method, "noise")
@@ -48,7 +48,7 @@ def test_shuffled_labels_come_last_by_both_methods_and_no_money_moves(cli, model
         one.client: one.earned for one in before.clients
     }
     assert (entire.statement("run"), cli("verify", "run").code) == (before, 0)
-    assert "trained again" in cli("value", "run", "--retrain").out
+    assert "mean of 2 such trainings" in " ".join(cli("value", "run", "--retrain").out.split())
     assert len(posted("run", "valued")) == 1
 
 
@@ -59,8 +59,13 @@ def test_retraining_with_everyone_gives_the_saved_model_after_two_periods(cli, c
     books, builder = read_books(out := Path("run")), ConfiguredBuilder()
     job = builder.build(builder.locate(books, settings_to_resume(books, builder, out), out)[0], books)
     with entire.ledger.bookkeeper.reading(out) as ledger:
-        again = Retraining(job, list(ledger.unread())).weights()
-    assert job.learner.evaluate(again)["loss"] == pytest.approx(books.period.closed.metrics["loss"], rel=1e-6)
+        history = list(ledger.unread())
+    again, other = (job.learner.evaluate(Retraining(job, history, luck=luck).weights())["loss"] for luck in (0, 1))
+    assert again == pytest.approx(books.period.closed.metrics["loss"], rel=1e-6)
+    assert 1e-5 < abs(other / again - 1) < 0.2
+    stand_ins = {number: other.round for number, other in _shuffled_rounds(history, 1)}
+    assert list(stand_ins) == sorted(stand_ins.values()) != list(stand_ins.values())
+    assert all((number <= 10) == (other <= 10) for number, other in stand_ins.items())
 
 
 def test_a_large_simulation_works_them_out_when_asked(cli, monkeypatch):
@@ -82,6 +87,7 @@ def test_from_python_the_model_keeps_its_saved_weights():
     result = train(model := nn.Linear(6, 3), datasets, "run", test=test, value="retrain", budget=6)
     found = entire.value("run")
     assert (found.method, found.clients[-1].client, found.clients[-1].advice) == ("retrained", "c1", "review")
+    assert found.repeats == 8
     loss = nn.functional.cross_entropy(model(test.tensors[0]), test.tensors[1])
     assert loss.item() == pytest.approx(result.metrics["loss"], rel=1e-5)
 
@@ -91,7 +97,12 @@ def test_from_python_the_model_keeps_its_saved_weights():
         entire.value("plain", retrain=True)
     with pytest.raises(InputError, match="trained already"):
         train(model, datasets, "plain", test=test, budget=6, resume=True, value="retrain")
-    for keywords, cause in (({"value": True}, "no held-out"), ({"value": "yes", "test": test}, "value is 'yes'")):
+    for keywords, cause in (
+        ({"value": True}, "no held-out"),
+        ({"value": "yes", "test": test}, "value is 'yes'"),
+        ({"value": True, "value_repeats": 2, "test": test}, "those of retraining"),
+        ({"value": "retrain", "value_repeats": 0, "test": test}, "repeats is 0"),
+    ):
         with pytest.raises(InputError, match=cause):
             train(model, datasets, "refused", **keywords)
     assert not Path("refused").exists()

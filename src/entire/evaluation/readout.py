@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -13,26 +13,27 @@ from entire.core.groups import count_groups, groups_at
 from entire.evaluation.assessment import Request
 from entire.evaluation.differences import by_group
 from entire.evaluation.predictions import Classified, Estimated, Predictions, Timed
+from entire.evaluation.unrelated import is_explained
 
-_MOST_NUMBERS, _MOST_UNITS = 2**18, 256  # In one matrix for each output, and in a row.
+_MOST_NUMBERS = 2**18  # In the matrices of all outputs.
 _ROWS_AT_ONCE, _MOST_MIXES = 1024, 2048
 _LEAST_CURVATURE = 0.4  # Times the gradient's square, since a confident mistake has none of its own.
 _COUPLING = 1.5  # Each of many classes has its own matrices, which leave out how the classes act on each other.
 _LARGEST = 1e15
-_LITTLE, _CERTAIN = 0.3, 2.5  # Of a promised lead, and standard errors.
 
 
 @dataclass(frozen=True)
 class Readout:
     """`units_at` gives the last layer's inputs for some of the rows, by (row, 1, unit).
 
-    `owners` names each row's client, where that is known.
+    `owners` names each row's client, where that is known. If it `obeys_min_count`, no unit shows a few rows.
     """
 
     predictions: Predictions
     units_at: Callable[[Array], Array]
     groups: Array | None = None
     owners: Array | None = None
+    obeys_min_count: bool = False
 
     @cached_property
     def terms(self) -> tuple[Array, Array]:
@@ -51,13 +52,12 @@ class Readout:
 
 
 def most_units(outputs: int) -> int:
-    return min(_MOST_UNITS, math.isqrt(_MOST_NUMBERS // outputs) - 1)
+    return math.isqrt(_MOST_NUMBERS // outputs) - 1
 
 
-def narrowed(units: Array, outputs: int) -> Array:
+def narrowed(units: Array, most: int) -> Array:
     """Too many units are mixed into fewer, in the same way everywhere."""
-    width, most = units.shape[-1], most_units(outputs)
-    return units if width <= most else np.asarray(units @ _mixing(width, most))
+    return units if units.shape[-1] <= most else np.asarray(units @ _mixing(units.shape[-1], most))
 
 
 @lru_cache(1)
@@ -108,10 +108,11 @@ def _is_sound(array: Array) -> bool:
 
 @dataclass(frozen=True)
 class ClientSums:
-    """All that a client tells about its value."""
+    """All that a client tells about its value. `line` is of the first units, if they are fitted before the rest."""
 
     training: Sums | None = None
     held_out: Sums | None = None
+    line: Sums | None = None
 
 
 @dataclass(frozen=True)
@@ -121,15 +122,17 @@ class Summing:
     min_count: int = 1
     class_weights: Sequence[float] | None = None
     personal: bool = False
+    tells_held_out: bool = True
 
     @classmethod
     def of(cls, request: Request) -> "Summing":
-        return cls(request.min_count, request.local.class_weights, request.local.personalise)
+        return cls(request.min_count, request.local.class_weights, request.local.personalise, request.evaluate)
 
     def client(self, training: Readout | None, held_out: Readout | None) -> ClientSums:
-        return ClientSums(
-            self.sums(training) if training else None, self.sums(held_out, is_held_out=True) if held_out else None
-        )
+        """Held-out rows show unrelated labels best, since the model has not learnt them by heart."""
+        if sums := self.sums(training) if training else None:
+            sums = replace(sums, explained=is_explained(*(one.predictions for one in (training, held_out) if one)))
+        return ClientSums(sums, self.sums(held_out, is_held_out=True) if held_out and self.tells_held_out else None)
 
     def sums(self, readout: Readout, rows: Array | None = None, *, is_held_out: bool = False) -> Sums | None:
         """None if the rows are too few, or the model has diverged."""
@@ -146,7 +149,7 @@ class Summing:
         kept, gradient, curvature, scatter = self._kept(readout, rows, pieces), np.zeros(()), _Rows(), _Rows()
         for piece in pieces:
             units = readout.units_at(rows[piece])
-            units = narrowed(units if kept is None else np.where(kept[0], units, kept[1]), outputs)
+            units = units if kept is None else np.where(kept[0], units, kept[1])
             units = np.concatenate([np.ones((*units.shape[:2], 1)), units], axis=2)
             each = gradients[piece, :, None] * units
             gradient = gradient + each.sum(axis=0)
@@ -161,11 +164,11 @@ class Summing:
             parts = [part - part[:, :, :1] * (moments / (moments[:, :1] + 1e-30))[:, None] for part in parts]
         parts[1:] = [self._blurred(part, people) * math.sqrt(_COUPLING if outputs > 1 else 1) for part in parts[1:]]
         narrow = [part.astype(np.float32) for part in parts]
-        return Sums(len(rows), narrow[0][:, 0], narrow[1], narrow[2], is_held_out or _is_explained(told, rows))
+        return Sums(len(rows), narrow[0][:, 0], narrow[1], narrow[2])
 
     def _kept(self, readout: Readout, rows: Array, pieces: Sequence[Array]) -> tuple[Array, Array] | None:
         """Which units may be told, and each one's usual value. One in which few rows stand out would show those."""
-        if self.min_count == 1:
+        if self.min_count == 1 or readout.obeys_min_count:
             return None
         usual, unusual = np.median(readout.units_at(rows[pieces[0]]), axis=0), 0
         for piece in pieces:
@@ -209,6 +212,14 @@ def products(rows: Array) -> Array:
     return np.asarray(rows.swapaxes(1, 2) @ rows)
 
 
+def newton_step(curvature: Array, gradient: Array) -> Array:
+    """By (output, unit, 1). It is NaN if a client's false sums are so large that the prior is lost in rounding."""
+    try:
+        return np.linalg.solve(curvature, gradient[:, :, None])
+    except np.linalg.LinAlgError:
+        return np.full((*gradient.shape, 1), np.nan)
+
+
 def root(matrices: Array) -> Array:
     """An R for each RᵀR."""
     if not np.isfinite(matrices).all():
@@ -224,29 +235,3 @@ def _pieces(count: int, groups: Array | None) -> list[Array]:
     order = np.argsort(groups, kind="stable")
     cuts = np.unique(np.searchsorted(groups[order], groups[order][::_ROWS_AT_ONCE]))
     return np.split(order, cuts[1:])
-
-
-def _is_explained(told: Predictions, rows: Array) -> bool:
-    """Unless these rows' predictions do clearly worse than their mean would, or keep little of the lead they promise.
-
-    Rows of one class cannot show that.
-    """
-    own: Predictions
-    constant: Predictions
-    if isinstance(told, Timed):
-        own = Timed(told.risks[rows], told.times[rows], told.events[rows])
-        constant = Timed(0 * own.risks, own.times, own.events)
-        promised = 0.0
-    elif isinstance(told, Estimated):
-        own = Estimated(told.predictions[rows], told.labels[rows])
-        constant = Estimated(np.full(len(rows), own.predictions.mean()), own.labels)
-        promised = float(own.predictions.var())
-    else:
-        own = Classified(told.chances[rows], told.labels[rows])
-        constant = Classified(np.broadcast_to(own.chances.mean(axis=0), own.chances.shape), own.labels)
-        promised = float(np.sum(own.chances * np.log((own.chances + 1e-12) / (constant.chances + 1e-12))) / len(rows))
-        if (own.labels == own.labels[0]).all():
-            return True
-    excess = own.losses() - constant.losses()
-    lead, error = -excess.mean(), excess.std() / math.sqrt(len(excess))
-    return bool(lead >= max(-error, min(_LITTLE * promised, promised - _CERTAIN * error)))

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from entire.core.arrays import Array
 from entire.evaluation.differences import Z, around, by_group
 from entire.evaluation.predictions import EvaluationResult
-from entire.evaluation.readout import Sums, products, root
+from entire.evaluation.readout import Sums, newton_step, products, root
 from entire.ledger.entries import ClientValue, Estimate, Valuation
 
 _PRIOR = 1.0  # The precision of each of the last layer's weights.
@@ -27,13 +27,25 @@ class _Found:
     by_size: float = 0
 
 
+@dataclass(frozen=True)
+class Below:
+    """What no step in the last layer would show. With e times fewer rows, the splits lose this `share` of the loss.
+
+    If the first units are a line that is fitted before the rest, `steps` has its step without each client, and
+    under "" the one with them all.
+    """
+
+    share: float = 0
+    steps: Mapping[str, Array] | None = None
+
+
 def estimated(
-    training: Mapping[str, Sums], held_out: Mapping[str, Sums], min_count: int = 1, below: float = 0
+    training: Mapping[str, Sums], held_out: Mapping[str, Sums], min_count: int, below: Below, loss: float
 ) -> Valuation | None:
     """Without a client, nothing balances the others' gradients, and the last layer moves by H⁻¹·g (Cook 1977).
 
-    Held-out sums are by their owner, which is "" for the server. The splits or layers `below` would lose that much
-    with e times fewer rows. That part of a value goes by size alone, so the intervals leave room for none of it.
+    Held-out sums are by their owner, which is "" for the server. The `loss` is the model's there.
+    What is lost `below` goes by size alone, so the intervals leave room for none of it.
     """
     shapes = Counter(one.gradient.shape for one in training.values())
     shape = held_out[""].gradient.shape if "" in held_out else max(shapes, key=shapes.__getitem__, default=None)
@@ -41,6 +53,8 @@ def estimated(
         {name: one for name, one in part.items() if one.gradient.shape == shape} for part in (training, held_out)
     )
     if len(training) < 2 or not held_out or shape is None:
+        return None
+    if below.steps and not (shape[0] == len(first := below.steps[""]) and shape[1] > first.shape[1]):
         return None
     curvature = _PRIOR * np.eye(shape[1]) + sum(products(one.curvature) for one in training.values())
     whole = Sums(
@@ -51,53 +65,68 @@ def estimated(
     )
     found, rows = {}, sum(one.examples for one in training.values())
     unexplained = sum(one.examples for one in training.values() if not one.explained)
+    start = _after(below.steps[""], curvature, np.zeros(shape)) if below.steps else np.zeros((*shape, 1))
     for client, sums in training.items():
         others = curvature - products(sums.curvature)
-        if min_count > 1:  # Few random mixes leave directions without curvature, along which the step would run off.
-            blur = shape[1] / (shape[1] + (rows - sums.examples) / min_count)
-            others *= 1 - blur * (1 - np.eye(shape[1]))
-        try:
-            step = np.linalg.solve(others, sums.gradient[:, :, None])
-        except np.linalg.LinAlgError:  # A client's false sums can be so large that the prior is lost in rounding.
+        if below.steps is None:
+            # Few random mixes leave directions without curvature, along which the step would run off.
+            blur = (min_count > 1) * shape[1] / (shape[1] + (rows - sums.examples) / min_count)
+            step = newton_step(others * (1 - blur * (1 - np.eye(shape[1]))), sums.gradient)
+        elif client in below.steps:
+            step = _after(below.steps[client], others, sums.gradient)
+        else:
             continue
-        (total, noise), own = _rise(whole, step), held_out.get(client)
+        (total, noise), own = _rise(whole, start, step), held_out.get(client)
         examples, variance = whole.examples, noise @ noise
         is_explained = sums.explained or 2 * unexplained >= rows  # Then the model is at fault.
         if own and not is_explained and own.examples < examples:
-            own_total, own_noise = _rise(own, step)
+            own_total, own_noise = _rise(own, start, step)
             total, examples, variance = total - own_total, examples - own.examples, variance - own_noise @ own_noise
-        by_size = is_explained * below * math.log(rows / (rows - sums.examples))
+        by_size = is_explained * below.share * abs(loss) * math.log(rows / (rows - sums.examples))
         estimate = around(total / examples + by_size, Z * math.sqrt(max(0, float(variance))) / examples + by_size)
         found[client] = _Found(estimate, noise / examples, is_explained, by_size)
     return Valuation(method="estimated", examples=whole.examples, clients=_ranked(found))
 
 
-def _rise(sums: Sums, step: Array) -> tuple[float, Array]:
-    total = np.vdot(sums.gradient, step) + np.square(sums.curvature @ step).sum() / 2
+def _after(first: Array, curvature: Array, gradient: Array) -> Array:
+    """The step of all units, if the `first` ones' is given and the rest make up for it."""
+    rest = slice(first.shape[1], None)
+    left = gradient[:, rest] - (curvature[:, rest, : rest.start] @ first)[:, :, 0]
+    return np.concatenate([first, newton_step(curvature[:, rest, rest], left)], axis=1)
+
+
+def _rise(sums: Sums, start: Array, end: Array) -> tuple[float, Array]:
+    step = end - start
+    total = np.vdot(sums.gradient, step) + np.vdot(sums.curvature @ step, sums.curvature @ (start + end)) / 2
     return float(total), (sums.scatter @ step).ravel()
 
 
 class Retrained:
-    """It sets models that lack one client beside the `whole` one. `owners` names each held-out row's client."""
+    """It sets models that lack one client beside `whole` ones that had the same luck.
 
-    def __init__(self, whole: EvaluationResult, owners: Array | None) -> None:
+    `owners` names each held-out row's client.
+    """
+
+    def __init__(self, whole: Sequence[EvaluationResult], owners: Array | None) -> None:
         self._whole, self._owners, self._found = whole, owners, dict[str, _Found]()
 
-    def add(self, client: str, without: EvaluationResult, *, is_explained: bool) -> None:
-        whole, ours, theirs = self._whole, self._whole.predictions, without.predictions
-        if not (ours and theirs):  # A loss of the user's own has no term for each row.
-            rise = without.measured["loss"] - whole.measured["loss"]
+    def add(self, client: str, without: Sequence[EvaluationResult], *, is_explained: bool) -> None:
+        pairs, repeats = list(zip(self._whole, without, strict=True)), len(without)
+        each = [b.predictions.losses() - a.predictions.losses() for a, b in pairs if a.predictions and b.predictions]
+        if len(each) < repeats:  # A loss of the user's own has no term for each row.
+            rise = sum(b.measured["loss"] - a.measured["loss"] for a, b in pairs) / repeats
             self._found[client] = _Found(Estimate(value=rise), np.zeros(0), is_explained)
             return
-        rises = theirs.losses() - ours.losses()
-        own = np.zeros(len(rises), bool) if self._owners is None else self._owners == client
+        own = np.zeros(len(each[0]), bool) if self._owners is None else self._owners == client
         counted = ~own | is_explained | own.all()
-        mean = float(rises[counted].mean())
-        noise = by_group((rises - mean) * counted, whole.groups) / counted.sum()
+        mean = float((means := np.array(each)[:, counted].mean(axis=1)).mean())
+        of_rows = by_group((np.mean(each, axis=0) - mean) * counted, self._whole[0].groups) / counted.sum()
+        noise = np.append(of_rows, (means - mean) / math.sqrt(max(1, repeats * (repeats - 1))))
         self._found[client] = _Found(around(mean, Z * math.sqrt(noise @ noise)), noise, is_explained)
 
     def valuation(self) -> Valuation:
-        return Valuation(method="retrained", examples=self._whole.examples, clients=_ranked(self._found))
+        examples, repeats = self._whole[0].examples, len(self._whole)
+        return Valuation(method="retrained", examples=examples, clients=_ranked(self._found), repeats=repeats)
 
 
 def _ranked(found: Mapping[str, _Found]) -> list[ClientValue]:

@@ -444,11 +444,15 @@ class ClientValue(Record):
 
 
 class Valuation(Record):
-    """The clients from the highest value down, and then the unexplained, as scored on so many held-out `examples`."""
+    """The clients from the highest value down, and then the unexplained, as scored on so many held-out `examples`.
+
+    Retrained ones are means of so many `repeats`.
+    """
 
     method: Literal["estimated", "retrained"]
     examples: int
     clients: list[ClientValue]
+    repeats: int = 1
 
 
 class Valued(Entry):

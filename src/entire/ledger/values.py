@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from decimal import Decimal
+from numbers import Integral
 from typing import Literal, TypeAlias
 
 from entire.contracts.money import amount
@@ -11,6 +12,7 @@ from entire.ledger.entries import ClientValue
 from entire.ledger.members import Member
 
 Advice: TypeAlias = Literal["invite", "unclear", "review", "unknown"]
+_MOST_REPEATS, _MOST_TRAININGS = 8, 72  # Unless more are asked for.
 NO_TEST = "The run has no held-out examples, on which a value is measured. Give it a test set."
 NO_SUMS = (
     "No values were estimated. That needs held-out examples, two clients that delivered and sent their sums, and a "
@@ -51,7 +53,7 @@ class Worth:
 class Values:
     """The `clients` from the most to the least useful, for the model of `period`, whose held-out `loss` is given.
 
-    The `method` is "estimated" or "retrained". `examples` counts the held-out ones.
+    The `method` is "estimated", or "retrained" with so many `repeats`. `examples` counts the held-out ones.
     """
 
     clients: tuple[Worth, ...]
@@ -60,6 +62,7 @@ class Values:
     examples: int
     loss: float | None
     currency: str | None
+    repeats: int = 1
 
 
 def is_private(books: Books) -> bool:
@@ -71,20 +74,38 @@ def has_values(books: Books) -> bool:
     return any(period.valuation for period in books.periods) and not is_private(books)
 
 
-def needs_working_out(books: Books, *, retrain: bool = False) -> bool:
+def check_repeats(retrain: bool, repeats: int | None) -> None:
+    if repeats is not None and not retrain:
+        raise InputError("Repeats are those of retraining. Ask for retraining too, or leave them out.")
+    if repeats is not None and not (isinstance(repeats, Integral) and repeats > 0):
+        raise InputError(f"The number of repeats is {repeats!r}. Give a whole number from 1 up.")
+
+
+def repeats_of(books: Books, retrain: bool, repeats: int | None) -> int:
+    """How often to retrain without each client, or 0 for the estimate. Any retraining that the ledger has will do."""
+    check_repeats(retrain, repeats)
+    if repeats:
+        return int(repeats)
+    if retrain and (known := books.period.valuation) and known.method == "retrained":
+        return known.repeats
+    return retrain * min(_MOST_REPEATS, max(1, _MOST_TRAININGS // (1 + len(books.members))))
+
+
+def needs_working_out(books: Books, repeats: int = 0) -> bool:
     """While a period is open, the values of an earlier one stand."""
     if books.period.closed is None:
-        return retrain or not has_values(books)
-    return (known := books.period.valuation) is None or (retrain and known.method != "retrained")
+        return bool(repeats) or not has_values(books)
+    known = books.period.valuation
+    return known is None or (bool(repeats) and (known.method, known.repeats) != ("retrained", repeats))
 
 
-def refuse_values(books: Books, *, retrain: bool = False, has_job: bool = False) -> None:
+def refuse_values(books: Books, repeats: int = 0, *, has_job: bool = False) -> None:
     """Unless the ledger has them, or they can be worked out."""
     if is_private(books):
         raise InputError(PRIVATE)
-    if retrain and books.is_real:
+    if repeats and books.is_real:
         raise InputError("Only a simulation can retrain, since real partners keep their rows. Leave --retrain out.")
-    if not needs_working_out(books, retrain=retrain):
+    if not needs_working_out(books, repeats):
         return
     if books.period.closed is None:
         raise InputError("Values are measured when a period closes. Wait for that, or end it with `entire stop`.")
@@ -95,7 +116,7 @@ def refuse_values(books: Books, *, retrain: bool = False, has_job: bool = False)
     if books.is_real:
         raise InputError(f"{NO_SUMS} Partners are asked only at a period's close, while the server is running.")
     if not (books.is_configured or has_job):
-        wanted = '"retrain"' if retrain else "True"
+        wanted = '"retrain"' if repeats else "True"
         raise InputError(
             "This run was started from Python, and its folder has neither the model's code nor the data. Make the "
             f"same call again, as entire.train(..., resume=True, value={wanted})."
@@ -116,6 +137,7 @@ def values_of(books: Books) -> Values:
         examples=period.valuation.examples,
         loss=period.latest_metrics.get("loss"),
         currency=books.opened.currency,
+        repeats=period.valuation.repeats,
     )
 
 

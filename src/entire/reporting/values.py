@@ -59,10 +59,10 @@ def _alike_lines(clients: Sequence[Worth]) -> list[str]:
 
 def values_sheet(values: Values) -> Sheet:
     labels, clients = {one.client: one.label for one in values.clients}, values.clients
-    note = (
-        f"A value is the rise in loss without the client, on {values.examples:,} held-out rows. "
-        f"{_METHODS[values.method]} Brackets hold 95% intervals, for the luck of those rows alone."
-    )
+    note = f"A value is the rise in loss without the client, on {values.examples:,} held-out rows. "
+    note += _METHODS[values.method] + f" It is the mean of {values.repeats} such trainings." * (values.repeats > 1)
+    note += " Brackets hold 95% intervals, for the luck of those rows "
+    note += "and trainings." if values.repeats > 1 else "alone."
     if len(clients) > _MOST_LISTED:
         clients = clients[: _MOST_LISTED // 2] + clients[-_MOST_LISTED // 2 :]
         note += f" Showing the first and the last {_MOST_LISTED // 2}; `entire value --json` has all."

@@ -1,6 +1,7 @@
 """Train a simulation's model again, in memory, on the rounds that its ledger records."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 
 import numpy as np
 
@@ -36,11 +37,13 @@ class Retraining:
     """Every client but the one that it does `without` works in the same rounds as it did, with the same draws.
 
     Verdicts stand, and each period keeps the round that it kept. A client that has no data now is left out too.
+    Any `luck` but 0 takes those rounds in another order, and draws other batches and splits.
     """
 
-    def __init__(self, job: Job, history: Sequence[entries.Posted], without: str | None = None) -> None:
+    def __init__(self, job: Job, history: Sequence[entries.Posted], without: str | None = None, luck: int = 0) -> None:
         self._job, self._history, self._books, self._state = job, history, Books(), _Memory()
         self._clients = {client for client in job.clients if client != without}
+        self._luck, self._stand_ins = luck, dict(_shuffled_rounds(history, luck)) if luck else {}
         closes = (one.entry for one in history if isinstance(one.entry, entries.PeriodClosed))
         self._best_rounds = {closed.best_round for closed in closes}
 
@@ -50,7 +53,7 @@ class Retraining:
         with self._job.fleet.training(Scope(state, "fleet")):
             for posted in self._history:
                 if isinstance(entry := posted.entry, entries.RoundEnded):
-                    self._train(entry)
+                    self._train(entry.round, self._stand_ins.get(entry.round, entry))
                 books.add(posted)
                 self._follow(entry)
         return kept_weights(state, self._job.learner.layout.buffers)
@@ -82,11 +85,12 @@ class Retraining:
         books, config, method = self._books, self._config, Method.of(self._config)
         examples = signed_columns(books)[2] * [member.client in self._clients for member in books.members]
         self._is_idle = not examples.any()
-        self._draws = Draws(config, method.privacy, books, Randomness.from_seed(config.seed))
-        self._model = GlobalModel(method, config.training, self._job.learner, examples + self._is_idle, self._state)
+        self._draws = Draws(config, method.privacy, books, Randomness.from_seed(config.seed + self._luck))
+        learner, examples = self._job.learner, examples + self._is_idle
+        self._model = GlobalModel(method, config.training, learner, examples, self._state, self._luck)
         self._model.reweigh()
 
-    def _train(self, ended: entries.RoundEnded) -> None:
+    def _train(self, number: int, ended: entries.RoundEnded) -> None:
         if ended.stop_reason == "diverged" or self._is_idle:
             return
         books, model, training = self._books, self._model, self._config.training
@@ -103,9 +107,18 @@ class Retraining:
             if isinstance(update, Weights) and index not in failed and not model.flaw(update):
                 own = Update(index, update, model.correction(index), books.members[index].examples).content
                 model.add(index, own, arrival_chance(books.members[index], training))
-        if model.advance(ended.round, self._draws.noise):
+        if model.advance(number, self._draws.noise):
             model.keep()
         else:
             model.take_back()
-        if ended.round in self._best_rounds:
+        if number in self._best_rounds:
             keep_best(self._state, model.released)
+
+
+def _shuffled_rounds(history: Sequence[entries.Posted], luck: int) -> Iterator[tuple[int, entries.RoundEnded]]:
+    """Each round's number, and another round of the same stretch, in which no client came or went."""
+    rng, kinds = np.random.default_rng(luck), entries.SignedUp | entries.Left | entries.Suspended | entries.Ruling
+    events = (one.entry for one in history if isinstance(one.entry, entries.RoundEnded | kinds))
+    for _, stretch in groupby(events, type):
+        rounds = [one for one in stretch if isinstance(one, entries.RoundEnded) and one.stop_reason != "diverged"]
+        yield from ((one.round, rounds[place]) for one, place in zip(rounds, rng.permutation(len(rounds)), strict=True))

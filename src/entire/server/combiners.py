@@ -17,7 +17,7 @@ class Setup:
     """What a combiner starts with: each client's fraction of the data, and the number of all their examples.
 
     All that must outlive a round belongs in `state`, which forgets a round whose step is rejected. It was last emptied
-    after the round `restarted`.
+    after the round `restarted`. Retraining gives another `luck`, for other random draws.
     """
 
     training: ResolvedTraining
@@ -26,6 +26,7 @@ class Setup:
     examples: float
     state: State
     restarted: int = 0
+    luck: int = 0
 
 
 class Combiner(ABC):

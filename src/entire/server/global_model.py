@@ -35,7 +35,7 @@ class GlobalModel:
     """The server's model. `weights` is what clients train from, and `released` what is evaluated and saved."""
 
     def __init__(
-        self, method: Method, training: ResolvedTraining, learner: Learner, examples: Array, state: State
+        self, method: Method, training: ResolvedTraining, learner: Learner, examples: Array, state: State, luck: int = 0
     ) -> None:
         self._method, self._training, self._learner, self._state = method, training, learner, state
         self.released = released_weights(state, learner.layout.buffers)
@@ -46,7 +46,7 @@ class GlobalModel:
         self._expect(learner.zero_update(self.weights))
         restarted = 0 if (stored := state.get(RESTARTED)) is None else int(stored)
         self._combiner = learner.combiner(
-            Setup(training, method.optimiser, self._fractions, float(examples.sum()), self._draft, restarted)
+            Setup(training, method.optimiser, self._fractions, float(examples.sum()), self._draft, restarted, luck)
         )
 
     def _expect(self, zeros: Array) -> None:

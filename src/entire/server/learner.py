@@ -20,7 +20,8 @@ from entire.core.weights import Assignment, Weights, split
 from entire.evaluation.assessment import Assessment, Request
 from entire.evaluation.differences import Rise
 from entire.evaluation.predictions import EvaluationResult, Intercepts
-from entire.evaluation.readout import ClientSums, Readout
+from entire.evaluation.readout import ClientSums, Readout, Sums
+from entire.evaluation.values import Below
 from entire.ledger.state import StoredState
 from entire.screening.update import UpdateScreen
 from entire.server.combiners import Combiner, Descent, Setup
@@ -169,9 +170,9 @@ class Learner(ModelForm, ABC):
         """The last layer on the test set."""
         return None
 
-    def learnt_below(self, weights: Weights) -> float:
-        """By what share the loss rises with e times fewer rows, through what no step in the last layer would undo."""
-        return 0
+    def learnt_below(self, weights: Weights, state: State, lines: Mapping[str, Sums]) -> Below:
+        """From the combiner's `state`, and what the clients told of a line that is fitted first."""
+        return Below()
 
     def value_sums(self, dataset: int, weights: Weights, request: Request) -> ClientSums:
         """What a simulated client tells about its value."""

@@ -93,7 +93,7 @@ class PeriodEvaluator:
             personal={client: parts[client].tolist() for client in sorted(parts)},
             baselines=list(filter(None, baselines)),
             columns=columns,
-            valuation=valuation(learner, self._fleet, self._config, books, weights, loss) if is_valued else None,
+            valuation=valuation(learner, self._fleet, self._config, books, state, weights, loss) if is_valued else None,
         ), weights
 
     def _trained(self, kind: BaselineKind, tested: EvaluationResult | None) -> Baseline | None:

@@ -4,6 +4,7 @@ import numpy as np
 
 from entire.config.resolved import ResolvedConfig
 from entire.core.groups import rows_by_owner
+from entire.core.state import Scope, State
 from entire.core.weights import Weights
 from entire.evaluation.assessment import Request
 from entire.evaluation.readout import Summing, Sums
@@ -25,7 +26,7 @@ def is_due_at_close(books: Books) -> bool:
 
 
 def valuation(
-    learner: Learner, fleet: Fleet, config: ResolvedConfig, books: Books, weights: Weights, loss: float
+    learner: Learner, fleet: Fleet, config: ResolvedConfig, books: Books, state: State, weights: Weights, loss: float
 ) -> Valuation | None:
     """It is scored on the server's test set if there is one, and else on the clients' held-out examples.
 
@@ -37,15 +38,15 @@ def valuation(
     if len(members) < 2:
         return None
     request = Request(local=config.training.local, min_count=config.data.min_count)
-    training, held_out = dict[str, Sums](), _of_the_test_set(learner, weights, request)
+    held_out = _of_the_test_set(learner, weights, request)
     told = dict(fleet.value_sums(weights, request.model_copy(update={"evaluate": not held_out}), list(members)))
-    asks_clients = not held_out
-    for client in sorted(told.keys() & members.keys()):
-        if sums := told[client].training:
-            training[client] = bounded(sums, members[client].examples)
-        if asks_clients and (sums := told[client].held_out):
-            held_out[client] = bounded(sums, members[client].examples)
-    return estimated(training, held_out, request.min_count, abs(loss) * learner.learnt_below(weights))
+
+    def each(part: str) -> dict[str, Sums]:
+        found = ((client, getattr(told[client], part)) for client in sorted(told.keys() & members.keys()))
+        return {client: bounded(sums, members[client].examples) for client, sums in found if sums}
+
+    below = learner.learnt_below(weights, Scope(state, "optimiser"), each("line"))
+    return estimated(each("training"), held_out or each("held_out"), request.min_count, below, loss)
 
 
 def _of_the_test_set(learner: Learner, weights: Weights, request: Request) -> dict[str, Sums]:

@@ -10,11 +10,13 @@ from entire.core.arrays import Array
 from entire.core.weights import Weights
 from entire.data.examples import AnyDataset, size
 from entire.evaluation.assessment import Request
-from entire.evaluation.readout import ClientSums, Readout, Summing, narrowed
+from entire.evaluation.readout import ClientSums, Readout, Summing, most_units, narrowed
 from entire.torch.evaluation import Evaluator
 from entire.torch.losses import Loss
 from entire.torch.network import Network
 from entire.torch.objective import scores_of
+
+_MOST_UNITS = 256
 
 
 def readout(
@@ -35,7 +37,9 @@ def readout(
         if (scores := scores_of(outputs)) is not None and scores.ndim < 3 and len(scores):
             last = seen.pop() if seen else scores
             units = (last if last.ndim == 2 and len(last) == len(scores) else scores).reshape(len(scores), 1, -1)
-            batches.append(narrowed(units.float().numpy(force=True), scores[0].numel()).copy())
+            batches.append(
+                narrowed(units.float().numpy(force=True), min(_MOST_UNITS, most_units(scores[0].numel()))).copy()
+            )
 
     layers = [part for part in network.module.modules() if isinstance(part, nn.Linear)]
     hooks = [layer.register_forward_hook(note_layer) for layer in layers]
@@ -54,5 +58,4 @@ def readout(
 def value_sums(
     network: Network, weights: Weights, training: AnyDataset, held_out: AnyDataset | None, loss: Loss, request: Request
 ) -> ClientSums:
-    examples = training, held_out if request.evaluate else None
-    return Summing.of(request).client(*(readout(network, weights, own, loss) for own in examples))
+    return Summing.of(request).client(*(readout(network, weights, own, loss) for own in (training, held_out)))

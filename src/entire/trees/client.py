@@ -24,8 +24,8 @@ class Client:
         self.shape, self.scorer = shape, Scorer(rows.inputs[rows.rows])
         self.objective = Objective(shape, rows.targets[rows.rows], class_weights)
         self._groups = None if rows.own_groups is None else np.unique(rows.own_groups, return_inverse=True)[1]
-        people = np.ones(len(rows)) if self._groups is None else 1 / np.bincount(self._groups)[self._groups]
-        self._floor, self.people = Floor(min_count, people), people.sum().round()
+        self._floor = Floor.of(rows, min_count)
+        self.people = self._floor.people.sum().round()
         self._design: tuple[Design, Design, RarePairs] | None = None
         self._line: tuple[Array, Terms] | None = None
 

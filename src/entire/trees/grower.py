@@ -56,10 +56,11 @@ class Grower(Combiner):
         rounds: int,
         rounds_before: int = 0,
         class_weight: float = 1,
+        luck: int = 0,
     ) -> None:
         self._most_curvature = class_weight * (LEAST_CURVATURE + (shape.classes != 2))  # Of a row.
         self._shape, self._fractions, self._rows, self._state = shape, fractions, rows, state
-        self._rounds, self._rounds_before, self._heard = rounds, rounds_before, _Heard()
+        self._rounds, self._rounds_before, self._luck, self._heard = rounds, rounds_before, luck, _Heard()
         affordable = _CELLS_A_ROUND / (fractions.max() * rows * len(shape.categories))
         self._new_trees = int(np.clip(min(_TREES / rounds, affordable), 1, MOST_NEW_TREES))
 
@@ -128,7 +129,7 @@ class Grower(Combiner):
         )
         caution, doubt = max(_LEAST_CAUTION, of_straight**_CAUTION_POWER), _DOUBT * of_straight**_DOUBT_POWER
         pace = Pace(min(rate, _LONGEST), caution, self._new_trees, doubt)
-        after = grown(forest, sums, pace, self._rows, np.random.default_rng(self._rounds_before + done))
+        after = grown(forest, sums, pace, self._rows, np.random.default_rng([self._rounds_before + done, self._luck]))
         if done >= _FADE_SHARE * self._rounds:  # The trees need time to make up for it.
             return after
         weight = max(min(forest.line_weight, left + _SPARE_WEIGHT), forest.line_weight - _FADE, _LEAST_WEIGHT)
@@ -136,3 +137,9 @@ class Grower(Combiner):
 
     def _stored(self, name: str, first: Array | float) -> Array:
         return np.asarray(first if (stored := self._state.get(name)) is None else stored)
+
+
+def how_fitted(shape: Shape, state: State) -> tuple[Array, float]:
+    """The line's ridges, and the share of its loss that the trees leave on the training rows."""
+    ridges, left = state.get("ridges"), state.get("left")
+    return ridge.first_ridges(shape) if ridges is None else ridges, 1.0 if left is None else float(left)

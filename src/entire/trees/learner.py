@@ -18,7 +18,8 @@ from entire.evaluation.assessment import Assessment, Request
 from entire.evaluation.differences import Rise
 from entire.evaluation.metrics import Units
 from entire.evaluation.predictions import EvaluationResult, Intercepts
-from entire.evaluation.readout import ClientSums, Readout
+from entire.evaluation.readout import ClientSums, Readout, Sums
+from entire.evaluation.values import Below
 from entire.learning.choice import network_setting
 from entire.learning.holdings import Holdings
 from entire.server.combiners import Setup
@@ -28,14 +29,14 @@ from entire.trees.alone import grown_alone
 from entire.trees.client import Client
 from entire.trees.forest import Forest
 from entire.trees.form import ForestForm
-from entire.trees.grower import Grower
+from entire.trees.grower import Grower, how_fitted
 from entire.trees.held_out import HeldOut
 from entire.trees.message import empty_message, most_bytes
-from entire.trees.readout import readout
+from entire.trees.readout import line_steps, readout
 from entire.trees.screen import TreeScreen
 from entire.trees.worker import TreeWorker
 
-_IN_SPLITS = 0.5  # Fitted to retraining, on the development tables of the benchmark.
+_IN_SPLITS = 0.35  # Fitted to retraining, on the development tables of the benchmark.
 
 
 class TreeLearner(ForestForm, Learner):
@@ -70,7 +71,7 @@ class TreeLearner(ForestForm, Learner):
     def combiner(self, setup: Setup) -> Grower:
         rounds = setup.training.rounds, setup.training.rounds_before
         weight = max(setup.training.class_weights or [1])
-        return Grower(self.shape, setup.fractions, setup.examples, setup.state, *rounds, class_weight=weight)
+        return Grower(self.shape, setup.fractions, setup.examples, setup.state, *rounds, weight, setup.luck)
 
     def evaluate(self, weights: Weights) -> Mapping[str, float]:
         return result.measured if (result := self.examine(weights)) else {}
@@ -99,10 +100,11 @@ class TreeLearner(ForestForm, Learner):
         return self._test.result(grown_alone(self.shape, rows, request.alone.rounds, request.local.class_weights))
 
     def readout(self, weights: Weights) -> Readout | None:
-        return readout(self.forest(weights), self._test.rows, self.test_owners) if self._test else None
+        return readout(self.forest(weights), self._test.rows, owners=self.test_owners) if self._test else None
 
-    def learnt_below(self, weights: Weights) -> float:
-        return _IN_SPLITS * (1 - self.forest(weights).line_weight)
+    def learnt_below(self, weights: Weights, state: State, lines: Mapping[str, Sums]) -> Below:
+        ridges, left = how_fitted(self.shape, state)
+        return Below(_IN_SPLITS * (1 - left), line_steps(self.forest(weights), ridges, lines))
 
     def value_sums(self, dataset: int, weights: Weights, request: Request) -> ClientSums:
         return self._workers[dataset].value_sums(weights, request)

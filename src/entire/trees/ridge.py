@@ -18,16 +18,20 @@ _FIRST_WAVES_RIDGE, _REFITS = 10.0, 3
 _WAVES_CAUTION, _WAVES_SPARE = 2.5, 0.2  # The evidence alone lets chance bend one column in three.
 
 
-def picture(message: Message, forest: Forest) -> Array:
-    """A 1, c, b and H, for a mean loss near c − b·w + w·H·w / 2. Pictures can be averaged."""
-    shape, at = forest.shape, forest.linear.T
+def hessians_of(message: Message, shape: Shape) -> Array:
     hessians = _convex(whole(message.curvatures, shape.inputs)) * (_COUPLING if shape.outputs > 1 else 1)
     if shape.task == "survival":  # Each site has a baseline of its own.
         hessians -= hessians[:, :, :1] * hessians[:, :1] / (hessians[:, :1, :1] + 1e-30)
+    return hessians
+
+
+def picture(message: Message, forest: Forest) -> Array:
+    """A 1, c, b and H, for a mean loss near c − b·w + w·H·w / 2. Pictures can be averaged."""
+    shape, at, hessians = forest.shape, forest.linear.T, hessians_of(message, forest.shape)
     pulls = np.einsum("kij,kj->ki", hessians, at) - message.slopes
     constant = message.heading[LINE_LOSS] + np.sum((pulls - message.slopes) * at) / 2
     upper = hessians[:, *np.triu_indices(shape.inputs)]
-    return np.concatenate([[message.rows, constant], pulls.ravel(), upper.ravel()]) / message.rows
+    return np.asarray(np.concatenate([[message.rows, constant], pulls.ravel(), upper.ravel()]) / message.rows)
 
 
 @dataclass(frozen=True)

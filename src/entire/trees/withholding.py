@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from entire.core.arrays import Array
+from entire.data.rows import Rows
 from entire.trees.forest import Forest
 from entire.trees.shape import BINS, COUNT, Shape
 
@@ -18,6 +19,13 @@ class Floor:
 
     min_count: int
     people: Array
+
+    @classmethod
+    def of(cls, rows: Rows, min_count: int) -> "Floor":
+        if rows.own_groups is None:
+            return cls(min_count, np.ones(len(rows)))
+        _, groups, sizes = np.unique(rows.own_groups, return_inverse=True, return_counts=True)
+        return cls(min_count, 1 / sizes[groups])
 
     def is_met(self, counts: Array) -> Array:
         return counts > self.min_count - 0.99

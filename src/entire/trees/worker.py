@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 
 from entire.config.resolved import LocalTraining
 from entire.config.training import LocalSection
@@ -15,7 +16,8 @@ from entire.trees.client import Client
 from entire.trees.forest import Forest
 from entire.trees.form import ForestForm
 from entire.trees.held_out import assess
-from entire.trees.readout import readout
+from entire.trees.message import Message
+from entire.trees.readout import line_sums, readout
 
 
 class TreeWorker(ForestForm, RowsWorker):
@@ -38,9 +40,11 @@ class TreeWorker(ForestForm, RowsWorker):
         return assess(self.encoding, self.forest(weights), self.rows, self._held_out, request)
 
     def value_sums(self, weights: Weights, request: Request) -> ClientSums:
-        self._class_weights(request.local)
-        forest, held_out = self.forest(weights), self._held_out if request.evaluate else None
-        return Summing.of(request).client(readout(forest, self.rows), readout(forest, held_out) if held_out else None)
+        forest, client = self.forest(weights), self._client(self._class_weights(request.local))
+        parts = self.rows, self._held_out
+        told = Summing.of(request).client(*(readout(forest, own, request.min_count) if own else None for own in parts))
+        line = replace(forest.part(0, 0), fits_line=True, has_bins=True)
+        return replace(told, line=line_sums(Message.of(client.message(line), line), self.shape))
 
     def rehearse(self, asked: LocalSection) -> tuple[float, list[str]]:
         """The first round prepares the rows, and takes longest."""

@@ -101,7 +101,7 @@ class Disclosure:
             yield (
                 "Once, at the close: the loss's gradient and curvature in the model's last layer, summed over your "
                 "training rows and over your held-out rows. They tell what you add to the model, and change no pay. "
-                "With them goes whether the model does worse than a constant on your training rows."
+                "With them goes whether your labels seem unrelated to the model's predictions."
             )
             yield "Before sign-up: your headers, and this summary of your training rows."
 

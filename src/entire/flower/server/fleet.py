@@ -175,7 +175,7 @@ class FlowerFleet:
         outgoing = (Outgoing(one, online[one], self._with(model, one, question)) for one in clients if one in online)
         for client, content in self._transport.exchange(f"evaluate.{messages.VALUE}", outgoing, self._seconds):
             if isinstance(content, RecordDict):
-                yield client, ClientSums(_sums_in(content, "training"), _sums_in(content, "held_out"))
+                yield client, ClientSums(*(_sums_in(content, part.name) for part in fields(ClientSums)))
 
     def train_ahead(self, likely: Round, invitations: Iterable[Invitation]) -> None:
         """A node is only ever asked for work that the ledger has promised to pay."""

@@ -17,7 +17,7 @@ from entire.core.files import given_path
 from entire.data.examples import AnyDataset, Collate, prepared_by_name, servers_own
 from entire.ledger.books import Books
 from entire.ledger.result import Result
-from entire.ledger.values import NO_TEST, PRIVATE
+from entire.ledger.values import NO_TEST, PRIVATE, check_repeats
 from entire.runs.builders.simulated import simulated_job
 from entire.runs.job import Job, JobBuilder, with_menu
 from entire.runs.lifecycle import run_from_python
@@ -55,6 +55,7 @@ def train(
     progress: bool = False,
     on_round: OnRound | None = None,
     value: bool | Literal["retrain"] = False,
+    value_repeats: int | None = None,
     **settings: Any,
 ) -> Result:
     """Offer `menu` to simulated clients, train `model` with those who sign, and record their pay in `out`.
@@ -74,7 +75,8 @@ def train(
     `period`. If it returns True, the run stops there.
 
     With `value`, what each client adds is worked out after the period, for `entire.value(out)` to give. It is
-    estimated, which up to 50 clients get anyway. With "retrain", the model is trained again without each client.
+    estimated, which up to 50 clients get anyway. With "retrain", the model is trained again without each client,
+    up to 8 times or else `value_repeats` times.
 
     With `resume`, a run already in `out` goes on. With `period=2` and so on, that period is added to it, or
     resumed: `top_up` is its new money, and `menu` is designed again for that plus what was left.
@@ -105,13 +107,16 @@ def train(
     builder = _PythonBuilder(_config(menu, settings), menu, job)
     if value not in (True, False, "retrain"):
         raise InputError(f'value is {value!r}. Give True, False or "retrain".')
+    check_repeats(value == "retrain", value_repeats)
     if value and builder.config.privacy:
         raise InputError(PRIVATE)
     if value and test is None:
         raise InputError(NO_TEST)
     result = run_from_python(builder, out, resume=resume, progress=progress, on_round=on_round)
     if value:
-        add_values(builder.last_job, given_path(out), retrain=value == "retrain", progress=progress)
+        add_values(
+            builder.last_job, given_path(out), retrain=value == "retrain", repeats=value_repeats, progress=progress
+        )
     return result
 
 

@@ -1,0 +1,36 @@
+"""Whether a client's labels have anything to do with the model's predictions."""
+
+import math
+
+import numpy as np
+
+from entire.evaluation.predictions import Classified, Estimated, Predictions, Timed
+
+_LITTLE, _CERTAIN = 0.2, 2.0  # Of a promised lead, and standard errors.
+
+
+def is_explained(*parts: Predictions) -> bool:
+    """Unless the predictions do clearly worse than their mean would, or keep little of the lead that they promise.
+
+    The `parts` count together. Rows of one class cannot show anything.
+    """
+    own: Predictions
+    constant: Predictions
+    names = [name for name in parts[0].__dataclass_fields__ if name != "owners"]
+    columns = [np.concatenate([getattr(part, name) for part in parts]) for name in names]
+    if isinstance(parts[0], Timed):
+        own = Timed(*columns)
+        constant, promised = Timed(0 * own.risks, own.times, own.events), 0.0
+    elif isinstance(parts[0], Estimated):
+        own = Estimated(*columns)
+        constant = Estimated(np.full(len(own.labels), own.predictions.mean()), own.labels)
+        promised = float(own.predictions.var())
+    else:
+        own = Classified(*columns)
+        constant = Classified(np.broadcast_to(own.chances.mean(axis=0), own.chances.shape), own.labels)
+        promised = float((own.chances * np.log((own.chances + 1e-12) / (constant.chances + 1e-12))).sum(axis=1).mean())
+        if (own.labels == own.labels[0]).all():
+            return True
+    excess = own.losses() - constant.losses()
+    lead, error = -excess.mean(), excess.std() / math.sqrt(len(excess))
+    return bool(lead >= max(-error, min(_LITTLE * promised, promised - _CERTAIN * error)))
