@@ -25,7 +25,7 @@ from entire.runs.known_clients import known_clients
 from entire.runs.lifecycle import start_or_resume
 from entire.server.budget_plan import Designs, planned_offer
 from entire.server.forecast import COVERAGE, chosen_metric, forecast
-from entire.server.pilot_curve import COUNTED, Law, Pilot, pilot_curve
+from entire.server.pilot_curve import LAWS, Law, Pilot, law_name, pilot_curve
 from entire.studies.trial_curve import trial_curve
 from measure import data_settings, header, parser, row
 from tables import CLASSES, GROUPS
@@ -49,6 +49,9 @@ DEVELOPMENT = {
     "Computers": ("Computers", 30, 40, (2, 8, 30)),
     "cells": ("cells", 10, 30, (5, 20, 80)),
     "quakes": ("quakes", 8, 40, (5, 20, 80)),
+    "diabetes": ("diabetes", 5, 50, (6, 20, 70)),
+    "diabetes, 12 clients": ("diabetes", 12, 100, (3, 12, 50)),
+    "Hitters": ("Hitters", 3, 30, (12, 35, 100)),
     "Computers, a rare class": ("Computers premium", 40, 40, (2, 8, 30)),
     "Computers, three classes": ("Computers screen", 20, 30, (4, 12, 40)),
 }
@@ -64,7 +67,7 @@ UNTOUCHED = {
     "College": ("College", 5, 40, (8, 25, 100)),
     "hpc_data": ("hpc_data", 8, 40, (6, 20, 70)),
 }
-_START = (8, 1.3, 0.7, 0.5, 0.5, 0.07, 0.4, 0.1)  # A `Law`, from which the search for the best begins.
+_START = (2, 1.0, 0.4, 0.5, 0.5, 0.07, 0.4, 0.1)  # A `Law`, from which the search for the best begins.
 IMAGES = ("digits", "mnist", "fashion-mnist")
 
 
@@ -75,12 +78,11 @@ class Job:
         source, clients, rounds, shares = (DEVELOPMENT | UNTOUCHED)[name]
         self.budgets, self.folder = [clients * share / 10 for share in shares], given.work.resolve() / name
         self.folder.mkdir(parents=True, exist_ok=True)
-        self.seeds = (100, 101, 102) if name in DEVELOPMENT else (10, 11)
+        self.seeds = (100, 101, 102) if name in DEVELOPMENT else (12, 13)
         self.settings = {"market.clients": clients, "training.rounds": rounds, "training.workers": 1}
         self.settings |= {"screening.enabled": False, "training.evaluate_every": rounds}
         self.settings |= {"data.partition": "dirichlet", "data.concentration": 1} if clients < 100 else {}
         self.settings |= {"model.name": "mlp"} if name.endswith("mlp") else {}
-        self.has_trees = source not in IMAGES and "model.name" not in self.settings
         if source in IMAGES:
             self.settings |= data_settings(source, None if source == "digits" else given.data)
             return
@@ -88,7 +90,7 @@ class Job:
         table, file = GROUPS["all"][source], self.folder / "table.csv"
         table = replace(table, label=label, task=CLASSES) if label else table
         if not file.exists():
-            table.load(None).to_csv(file, index=False)
+            table.load(None).dropna(subset=table.label).to_csv(file, index=False)
         self.settings |= {"data.file": str(file), "data.label": table.label, "data.task": table.task}
         self.settings |= {"data.client": table.client} if table.client else {}
 
@@ -176,7 +178,7 @@ def fit_cases(job, goes_on, kind):
     for books, offer, true in job.pilots(goes_on):
         turns = offer.config.training.rounds * Designs(offer).reach(offer.menu.budget)
         for metric in (chosen_metric(None, list(books.period.closed.metrics)), "loss"):
-            if kind == ("NETWORKS" if not job.has_trees else "TREES_COUNTED" if metric in COUNTED else "TREES"):
+            if kind == law_name(books, metric):
                 pilot = Pilot.of(books, metric)
                 yield pilot, np.array([pilot.turns * goes_on + turns]), Pilot.of(true, metric).error
 
@@ -184,7 +186,7 @@ def fit_cases(job, goes_on, kind):
 def fit(jobs):
     """The constants with the least pinball loss for the logarithm of the error."""
     tails = np.array([(1 - COVERAGE) / 2, 0.5, (1 + COVERAGE) / 2])
-    for kind, goes_on in product(("TREES", "TREES_COUNTED", "NETWORKS"), (False, True)):
+    for kind, goes_on in product(LAWS, (False, True)):
         if not (cases := [case for job in jobs.values() for case in fit_cases(job, goes_on, kind)]):
             continue
 
@@ -195,7 +197,7 @@ def fit(jobs):
         def loss(logarithms):
             return np.mean(np.maximum(tails * (miss := misses(logarithms)), (tails - 1) * miss))
 
-        best = minimize(loss, np.log(_START), method="Nelder-Mead", options={"maxfev": 400, "adaptive": True})
+        best = minimize(loss, np.log(_START), method="Nelder-Mead", options={"maxfev": 1200, "adaptive": True})
         inside = np.mean((misses(best.x)[:, 0] >= 0) & (misses(best.x)[:, 2] <= 0))
         law = tuple(float(f"{x:.2g}") for x in np.exp(best.x))
         print(f"{kind}, {goes_on=}: Law{law} covers {inside:.0%} of {len(cases)}", flush=True)

@@ -1,13 +1,17 @@
 """The estimate of a client's value against refitted models, and what its sums may give away."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
-from scipy.stats import sem, spearmanr
+from scipy.special import expit
+from scipy.stats import spearmanr, ttest_1samp
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import log_loss
 
 from entire.evaluation.predictions import Classified, Estimated, EvaluationResult
 from entire.evaluation.readout import Readout, Summing, Sums, products
+from entire.evaluation.unrelated import is_explained
 from entire.evaluation.values import Below, Retrained, bounded, estimated
 
 SIZES = {"a": 30, "b": 60, "c": 120, "d": 240, "e": 45, "": 400}
@@ -29,7 +33,7 @@ def pooled(held, without=""):
 
 def values(readouts):
     training = {name: Summing().sums(one) for name, one in readouts.items() if name}
-    found = estimated(training, {"": Summing().sums(readouts[""], is_held_out=True)}, 1, Below(), 1)
+    found = estimated(training, {"": Summing().sums(readouts[""], is_held_out=True)}, 1, Below())
     return {one.client: one for one in found.clients}
 
 
@@ -77,10 +81,11 @@ def test_what_goes_by_size_alone_raises_a_value_but_proves_nothing():
     whole = Ridge(0).fit(*pooled(held))
     readouts = {name: linear_readout(x, y, whole.predict(x)) for name, (x, y) in held.items()}
     training = {name: Summing().sums(one) for name, one in readouts.items() if name}
-    raised = estimated(training, {"": Summing().sums(readouts[""], is_held_out=True)}, 1, Below(0.5), 4).clients
+    raised = estimated(training, {"": Summing().sums(readouts[""], is_held_out=True)}, 1, Below(0.5)).clients
+    loss = np.mean((whole.predict(held[""][0]) - held[""][1]) ** 2)
     for one in raised:
         plain = values(readouts)[one.client]
-        assert one.value.value - plain.value.value == pytest.approx(-2 * np.log(1 - SIZES[one.client] / 495))
+        assert one.value.value - plain.value.value == pytest.approx(-0.5 * loss * np.log(1 - SIZES[one.client] / 495))
         assert one.value.low == pytest.approx(plain.value.low)
         assert set(one.alike) >= set(plain.alike)
 
@@ -102,13 +107,59 @@ def test_held_out_rows_show_labels_that_the_model_has_learnt_by_heart():
 
 def test_a_retrained_value_is_the_mean_of_its_repeats_and_covers_their_luck():
     def results(errors):
-        return [EvaluationResult({}, 50, Estimated(np.full(50, error), np.zeros(50))) for error in errors]
+        return [EvaluationResult({"loss": 9}, 50, Estimated(np.full(50, error), np.zeros(50))) for error in errors]
 
     found = Retrained(results([1, 2, 1]), None)
-    found.add("a", results([2, 3, 1]), is_explained=True)
+    found.add("a", results([2, 3, 1]))
     value, rises = found.valuation().clients[0].value, [3, 5, 0]
-    assert (value.value, value.high - value.value) == pytest.approx((np.mean(rises), 1.96 * sem(rises)), rel=1e-3)
-    assert found.valuation().repeats == 3
+    assert (value.low, value.high) == pytest.approx(tuple(ttest_1samp(rises, 0).confidence_interval()))
+    assert (found.valuation().repeats, found.valuation().loss) == (3, 2)
+
+
+def test_both_methods_score_in_the_weighted_loss_without_the_rows_of_the_unexplained():
+    rng, weights, owners = np.random.default_rng(0), [0.6, 3.0], np.repeat(["a", "b"], 100)
+    labels, (ours, theirs) = (rng.random(200) < 0.2).astype(int), rng.dirichlet([3, 3], (2, 200))
+    losses = [
+        log_loss(labels[:100], one[:100], sample_weight=np.take(weights, labels[:100]), normalize=False) / 100
+        for one in (ours, theirs)
+    ]
+    found = Retrained([EvaluationResult({"loss": 9}, 200, Classified(ours, labels))], owners, {"b"}, weights)
+    found.add("a", [EvaluationResult({"loss": 9}, 200, Classified(theirs, labels))])
+    assert found.valuation().clients[0].value.value == pytest.approx(losses[1] - losses[0])
+    readout, summing = Readout(Classified(ours, labels), ours[:, None].__getitem__), Summing(1, weights)
+    sums = {name: summing.sums(readout, np.flatnonzero(owners == name), is_held_out=True) for name in "ab"}
+    found = estimated(sums | {"b": replace(sums["b"], explained=False)}, sums, 1, Below())
+    assert (found.loss, found.examples) == (pytest.approx(losses[0]), 100)
+
+
+@pytest.mark.parametrize(("doubted", "last"), [("d", "d"), ("abe", "abe"), ("bcd", "")])
+def test_unrelated_labels_are_the_models_fault_only_at_most_clients_with_most_rows(doubted, last):
+    readouts = {name: linear_readout(x, y, x.sum(axis=1)) for name, (x, y) in rows().items() if name != "e" or last}
+    readouts["d"] = linear_readout(*(np.concatenate([part] * 2) for part in (*rows()["d"], rows()["d"][0].sum(axis=1))))
+    sums = {name: Summing().sums(one, is_held_out=not name) for name, one in readouts.items()}
+    training = {name: replace(one, explained=name not in doubted) for name, one in sums.items() if name}
+    found = estimated(training, {"": sums[""]}, 1, Below()).clients
+    assert {one.client for one in found if not one.explained} == set(last)
+
+
+@pytest.mark.parametrize("has_classes", [False, True])
+def test_another_base_rate_does_not_make_labels_unrelated(has_classes):
+    scores, noise = np.random.default_rng(0).logistic(size=(2, 1000))
+    chances, labels = expit(np.c_[-scores, scores]), scores + noise + 4
+    assert is_explained(Classified(chances, (labels > 0).astype(int)) if has_classes else Estimated(scores, labels))
+
+
+@pytest.mark.parametrize(("positives", "is_told"), [(1, False), (3, False), (12, True)])
+def test_held_out_sums_that_a_few_rows_dominate_are_withheld(positives, is_told):
+    units, labels = np.random.default_rng(0).normal(size=(40, 1, 3)), (np.arange(40) < positives).astype(int)
+    readout = Readout(Classified(np.tile([0.95, 0.05], (40, 1)), labels), units.__getitem__)
+    assert (Summing(5).sums(readout, is_held_out=True) is not None) == is_told
+    labels[20:] = 2
+    three = Readout(Classified(np.tile([0.5, 0.02, 0.48], (40, 1)), labels), units.__getitem__)
+    told = Summing(5).sums(three, is_held_out=True)
+    assert [part.any(axis=(1, 2)).tolist() for part in (told.gradient[:, None], told.scatter, told.curvature)] == [
+        [True, is_told, True]
+    ] * 3
 
 
 def test_nothing_is_told_of_fewer_rows_or_groups_than_min_count():
@@ -165,5 +216,5 @@ def test_few_mixes_of_many_columns_do_not_inflate_the_values():
     whole = Ridge().fit(*pooled(held))
     readouts = {name: linear_readout(x, y, whole.predict(x)) for name, (x, y) in held.items()}
     blurred = {name: Summing(5).sums(one) for name, one in readouts.items() if name}
-    found = estimated(blurred, {"": Summing().sums(readouts[""], is_held_out=True)}, 5, Below(), 1).clients
+    found = estimated(blurred, {"": Summing().sums(readouts[""], is_held_out=True)}, 5, Below()).clients
     assert found[0].value.value < 2 * max(one.value.value for one in values(readouts).values())

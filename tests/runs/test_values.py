@@ -68,6 +68,16 @@ def test_retraining_with_everyone_gives_the_saved_model_after_two_periods(cli, c
     assert all((number <= 10) == (other <= 10) for number, other in stand_ins.items())
 
 
+def test_with_personal_parts_both_methods_leave_out_what_an_intercept_fixes(cli):
+    frame = pd.read_csv("rows.csv")
+    frame["y"] = frame.x0 + 3 * (frame.site == "big") + np.random.default_rng(1).normal(0, 0.5, len(frame))
+    frame.to_csv("rows.csv", index=False)
+    metrics = cli("run", "--out", "run", "--json", **JOB, training__personalise="true").json["metrics"]
+    for found in (entire.value("run"), entire.value("run", retrain=True, repeats=1)):
+        assert found.loss == pytest.approx(metrics["personal_loss"], rel=0.15)
+        assert all(one.explained and one.value < found.loss < metrics["loss"] / 3 for one in found.clients)
+
+
 def test_a_large_simulation_works_them_out_when_asked(cli, monkeypatch):
     assert cli("run", "--out", "at-once", **JOB).code == 0
     monkeypatch.setattr("entire.server.valuation.MOST_AT_CLOSE", 2)

@@ -62,7 +62,7 @@ def test_a_client_with_a_region_to_itself_is_worth_most(task, stage, most, monke
     training = {name: Summing().sums(last_layer.readout(forest, own)) for name, own in held.items()}
     test = Summing().sums(last_layer.readout(forest, rows_of(task, 1000, seed=10)), is_held_out=True)
     below = Below(0, last_layer.line_steps(forest, first_ridges(forest.shape), lines_of(forest, held)))
-    assert estimated(training, {"": test}, 1, below, 1).clients[0].client == "alone"
+    assert estimated(training, {"": test}, 1, below).clients[0].client == "alone"
 
 
 def test_strangers_sums_that_are_narrower_than_the_line_give_no_values():
@@ -70,4 +70,4 @@ def test_strangers_sums_that_are_narrower_than_the_line_give_no_values():
     readout, held = last_layer.readout(forest, rows), dict.fromkeys("ab", rows)
     narrow = Summing().sums(replace(readout, units_at=lambda at: readout.units_at(at)[:, :, :3]), is_held_out=True)
     below = Below(0, last_layer.line_steps(forest, first_ridges(forest.shape), lines_of(forest, held)))
-    assert estimated(dict.fromkeys(held, narrow), {"a": narrow}, 5, below, 1) is None
+    assert estimated(dict.fromkeys(held, narrow), {"a": narrow}, 5, below) is None

@@ -20,6 +20,7 @@ _ROWS_AT_ONCE, _MOST_MIXES = 1024, 2048
 _LEAST_CURVATURE = 0.4  # Times the gradient's square, since a confident mistake has none of its own.
 _COUPLING = 1.5  # Each of many classes has its own matrices, which leave out how the classes act on each other.
 _LARGEST = 1e15
+_MOST_OF_A_FEW = 0.8  # Of an output's squared gradients. Beyond it, the sums would show those rows' inputs.
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,10 @@ class Readout:
     obeys_min_count: bool = False
 
     @cached_property
+    def losses(self) -> Array:
+        return self.predictions.losses()
+
+    @cached_property
     def terms(self) -> tuple[Array, Array]:
         """The loss's gradient and curvature, by (row, output). Two classes have one output."""
         told = self.predictions
@@ -49,6 +54,13 @@ class Readout:
         chances = told.chances[:, classes]
         gradients = chances - (told.labels[:, None] == classes)
         return gradients, np.maximum(chances * (1 - chances), _LEAST_CURVATURE * gradients**2)
+
+
+def row_weights(told: Predictions, class_weights: Sequence[float] | None) -> Array:
+    """A value is measured in the loss that the model was trained for."""
+    if class_weights and isinstance(told, Classified):
+        return np.asarray(np.array(class_weights)[told.labels])
+    return np.ones(len(told.risks if isinstance(told, Timed) else told.labels))
 
 
 def most_units(outputs: int) -> int:
@@ -70,8 +82,8 @@ def _mixing(width: int, most: int) -> Array:
 class Sums:
     """Over some `examples`, for each output: the loss's `gradient` in the last layer, and its `curvature`.
 
-    Held-out ones have the `scatter` of their gradients too. Training ones are `explained` unless the labels seem
-    unrelated to the predictions. Each matrix is told by rows, as the R of RᵀR.
+    Held-out ones have the `scatter` of their gradients too, and their `loss`. Training ones are `explained` unless
+    the labels seem unrelated to the predictions. Each matrix is told by rows, as the R of RᵀR.
     """
 
     examples: int
@@ -79,6 +91,7 @@ class Sums:
     curvature: Array
     scatter: Array
     explained: bool = True
+    loss: float = 0.0
 
     def arrays(self) -> dict[str, Array]:
         return {name: np.asarray(part) for name, part in vars(self).items()}
@@ -88,8 +101,8 @@ class Sums:
         """They may be a stranger's."""
         if told.keys() != cls.__dataclass_fields__.keys() or not all(_is_sound(part) for part in told.values()):
             return None
-        examples, gradient, curvature, scatter, explained = (told[name] for name in cls.__dataclass_fields__)
-        if examples.shape or explained.shape or examples < 1 or gradient.ndim != 2 or not gradient.size:
+        examples, gradient, curvature, scatter, explained, loss = (told[name] for name in cls.__dataclass_fields__)
+        if examples.shape or explained.shape or loss.shape or examples < 1 or gradient.ndim != 2 or not gradient.size:
             return None
         outputs, units = gradient.shape
         fit = (
@@ -97,9 +110,8 @@ class Sums:
         )
         if units > most_units(outputs) + 1 or not all(fit):
             return None
-        return cls(
-            int(examples), gradient.astype(float), curvature.astype(float), scatter.astype(float), bool(explained)
-        )
+        wide = gradient.astype(float), curvature.astype(float), scatter.astype(float)
+        return cls(int(examples), *wide, bool(explained), float(loss))
 
 
 def _is_sound(array: Array) -> bool:
@@ -141,10 +153,15 @@ class Summing:
         people = count_groups(groups, np.ones(len(rows), bool))
         if (count_groups(groups, told.events[rows]) if isinstance(told, Timed) else people) < self.min_count:
             return None
-        gradients, curvatures = (part[rows] for part in readout.terms)
-        if self.class_weights and isinstance(told, Classified) and not is_held_out:
-            weights = np.array(self.class_weights)[told.labels[rows], None]
-            gradients, curvatures = weights * gradients, weights * curvatures
+        weights = row_weights(told, self.class_weights)[rows]
+        gradients, curvatures = (weights[:, None] * part[rows] for part in readout.terms)
+        loss = float(weights @ readout.losses[rows]) if is_held_out else 0.0
+        if self.personal and is_held_out:  # Less what an intercept of its own takes off.
+            loss -= float(np.sum(gradients.sum(axis=0) ** 2 / (2 * curvatures.sum(axis=0) + 1e-30)))
+        if is_held_out and not (is_told := self._is_spread(gradients, groups)).all():
+            if not is_told.any():
+                return None
+            gradients, curvatures = is_told * gradients, is_told * curvatures
         outputs, pieces = gradients.shape[1], _pieces(len(rows), groups)
         kept, gradient, curvature, scatter = self._kept(readout, rows, pieces), np.zeros(()), _Rows(), _Rows()
         for piece in pieces:
@@ -164,7 +181,12 @@ class Summing:
             parts = [part - part[:, :, :1] * (moments / (moments[:, :1] + 1e-30))[:, None] for part in parts]
         parts[1:] = [self._blurred(part, people) * math.sqrt(_COUPLING if outputs > 1 else 1) for part in parts[1:]]
         narrow = [part.astype(np.float32) for part in parts]
-        return Sums(len(rows), narrow[0][:, 0], narrow[1], narrow[2])
+        return Sums(len(rows), narrow[0][:, 0], narrow[1], narrow[2], loss=loss)
+
+    def _is_spread(self, gradients: Array, groups: Array | None) -> Array:
+        """For each output, whether enough rows have a part in its sums. A rare class's few would not be hidden."""
+        squares = np.sort(by_group(gradients, groups) ** 2, axis=0)[::-1]
+        return np.asarray(squares[: self.min_count - 1].sum(axis=0) <= _MOST_OF_A_FEW * squares.sum(axis=0))
 
     def _kept(self, readout: Readout, rows: Array, pieces: Sequence[Array]) -> tuple[Array, Array] | None:
         """Which units may be told, and each one's usual value. One in which few rows stand out would show those."""

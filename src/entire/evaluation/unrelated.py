@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from entire.evaluation.predictions import Classified, Estimated, Predictions, Timed
+from entire.evaluation.personal import personal_part
+from entire.evaluation.predictions import Classified, Estimated, Predictions, Timed, softmax
 
 _LITTLE, _CERTAIN = 0.2, 2.0  # Of a promised lead, and standard errors.
 
@@ -12,7 +13,8 @@ _LITTLE, _CERTAIN = 0.2, 2.0  # Of a promised lead, and standard errors.
 def is_explained(*parts: Predictions) -> bool:
     """Unless the predictions do clearly worse than their mean would, or keep little of the lead that they promise.
 
-    The `parts` count together. Rows of one class cannot show anything.
+    The `parts` count together. Honest clients differ in their base rates, so the predictions are first moved to this
+    one's. Rows of one class cannot show anything.
     """
     own: Predictions
     constant: Predictions
@@ -22,11 +24,12 @@ def is_explained(*parts: Predictions) -> bool:
         own = Timed(*columns)
         constant, promised = Timed(0 * own.risks, own.times, own.events), 0.0
     elif isinstance(parts[0], Estimated):
-        own = Estimated(*columns)
+        own = Estimated(*(column - column.mean() for column in columns))
         constant = Estimated(np.full(len(own.labels), own.predictions.mean()), own.labels)
         promised = float(own.predictions.var())
     else:
-        own = Classified(*columns)
+        scores, labels = np.log(columns[0] + 1e-30), columns[1]
+        own = Classified(softmax(scores + personal_part(scores, labels)), labels)
         constant = Classified(np.broadcast_to(own.chances.mean(axis=0), own.chances.shape), own.labels)
         promised = float((own.chances * np.log((own.chances + 1e-12) / (constant.chances + 1e-12))).sum(axis=1).mean())
         if (own.labels == own.labels[0]).all():

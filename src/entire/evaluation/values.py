@@ -2,15 +2,16 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from entire.core.arrays import Array
+from entire.core.groups import groups_at
 from entire.evaluation.differences import Z, around, by_group
 from entire.evaluation.predictions import EvaluationResult
-from entire.evaluation.readout import Sums, newton_step, products, root
+from entire.evaluation.readout import Sums, newton_step, products, root, row_weights
 from entire.ledger.entries import ClientValue, Estimate, Valuation
 
 _PRIOR = 1.0  # The precision of each of the last layer's weights.
@@ -40,11 +41,11 @@ class Below:
 
 
 def estimated(
-    training: Mapping[str, Sums], held_out: Mapping[str, Sums], min_count: int, below: Below, loss: float
+    training: Mapping[str, Sums], held_out: Mapping[str, Sums], min_count: int, below: Below
 ) -> Valuation | None:
     """Without a client, nothing balances the others' gradients, and the last layer moves by H⁻¹·g (Cook 1977).
 
-    Held-out sums are by their owner, which is "" for the server. The `loss` is the model's there.
+    Held-out sums are by their owner, which is "" for the server. Those of an unexplained client do not count.
     What is lost `below` goes by size alone, so the intervals leave room for none of it.
     """
     shapes = Counter(one.gradient.shape for one in training.values())
@@ -56,6 +57,8 @@ def estimated(
         return None
     if below.steps and not (shape[0] == len(first := below.steps[""]) and shape[1] > first.shape[1]):
         return None
+    unexplained = _unexplained(training)
+    held_out = {name: one for name, one in held_out.items() if name not in unexplained} or held_out
     curvature = _PRIOR * np.eye(shape[1]) + sum(products(one.curvature) for one in training.values())
     whole = Sums(
         sum(one.examples for one in held_out.values()),
@@ -64,7 +67,7 @@ def estimated(
         root(np.asarray(sum(products(one.scatter) for one in held_out.values()))),
     )
     found, rows = {}, sum(one.examples for one in training.values())
-    unexplained = sum(one.examples for one in training.values() if not one.explained)
+    loss = sum(one.loss for one in held_out.values()) / whole.examples
     start = _after(below.steps[""], curvature, np.zeros(shape)) if below.steps else np.zeros((*shape, 1))
     for client, sums in training.items():
         others = curvature - products(sums.curvature)
@@ -76,16 +79,18 @@ def estimated(
             step = _after(below.steps[client], others, sums.gradient)
         else:
             continue
-        (total, noise), own = _rise(whole, start, step), held_out.get(client)
-        examples, variance = whole.examples, noise @ noise
-        is_explained = sums.explained or 2 * unexplained >= rows  # Then the model is at fault.
-        if own and not is_explained and own.examples < examples:
-            own_total, own_noise = _rise(own, start, step)
-            total, examples, variance = total - own_total, examples - own.examples, variance - own_noise @ own_noise
+        (rise, noise), is_explained = _rise(whole, start, step), client not in unexplained
         by_size = is_explained * below.share * abs(loss) * math.log(rows / (rows - sums.examples))
-        estimate = around(total / examples + by_size, Z * math.sqrt(max(0, float(variance))) / examples + by_size)
-        found[client] = _Found(estimate, noise / examples, is_explained, by_size)
-    return Valuation(method="estimated", examples=whole.examples, clients=_ranked(found))
+        estimate = around(rise + by_size, Z * math.sqrt(noise @ noise) + by_size)
+        found[client] = _Found(estimate, noise, is_explained, by_size)
+    return Valuation(method="estimated", examples=whole.examples, loss=loss, clients=_ranked(found))
+
+
+def _unexplained(training: Mapping[str, Sums]) -> set[str]:
+    """If they are most of the clients, with most of the rows, the model is at fault."""
+    names = {name for name, one in training.items() if not one.explained}
+    lead = sum(one.examples * (1 if name in names else -1) for name, one in training.items())
+    return set() if 2 * len(names) > len(training) and lead > 0 else names
 
 
 def _after(first: Array, curvature: Array, gradient: Array) -> Array:
@@ -98,35 +103,51 @@ def _after(first: Array, curvature: Array, gradient: Array) -> Array:
 def _rise(sums: Sums, start: Array, end: Array) -> tuple[float, Array]:
     step = end - start
     total = np.vdot(sums.gradient, step) + np.vdot(sums.curvature @ step, sums.curvature @ (start + end)) / 2
-    return float(total), (sums.scatter @ step).ravel()
+    return float(total) / sums.examples, (sums.scatter @ step).ravel() / sums.examples
 
 
 class Retrained:
     """It sets models that lack one client beside `whole` ones that had the same luck.
 
-    `owners` names each held-out row's client.
+    `owners` names each held-out row's client. The rows of the `unexplained` do not count.
     """
 
-    def __init__(self, whole: Sequence[EvaluationResult], owners: Array | None) -> None:
-        self._whole, self._owners, self._found = whole, owners, dict[str, _Found]()
+    def __init__(
+        self,
+        whole: Sequence[EvaluationResult],
+        owners: Array | None,
+        unexplained: Collection[str] = (),
+        class_weights: Sequence[float] | None = None,
+    ) -> None:
+        self._whole, self._unexplained, self._class_weights = whole, unexplained, class_weights
+        are_faulty = np.isin(np.full(whole[0].examples, "") if owners is None else owners, list(unexplained))
+        self._counted, self._found = ~are_faulty | are_faulty.all(), dict[str, _Found]()
 
-    def add(self, client: str, without: Sequence[EvaluationResult], *, is_explained: bool) -> None:
-        pairs, repeats = list(zip(self._whole, without, strict=True)), len(without)
-        each = [b.predictions.losses() - a.predictions.losses() for a, b in pairs if a.predictions and b.predictions]
-        if len(each) < repeats:  # A loss of the user's own has no term for each row.
-            rise = sum(b.measured["loss"] - a.measured["loss"] for a, b in pairs) / repeats
-            self._found[client] = _Found(Estimate(value=rise), np.zeros(0), is_explained)
+    def add(self, client: str, without: Sequence[EvaluationResult]) -> None:
+        from scipy.stats import t
+
+        rises, repeats = self._losses(without) - self._losses(self._whole), len(without)
+        mean, is_explained = float(rises.mean()), client not in self._unexplained
+        if not all(one.predictions for one in (*without, *self._whole)):
+            self._found[client] = _Found(Estimate(value=mean), np.zeros(0), is_explained)
             return
-        own = np.zeros(len(each[0]), bool) if self._owners is None else self._owners == client
-        counted = ~own | is_explained | own.all()
-        mean = float((means := np.array(each)[:, counted].mean(axis=1)).mean())
-        of_rows = by_group((np.mean(each, axis=0) - mean) * counted, self._whole[0].groups) / counted.sum()
-        noise = np.append(of_rows, (means - mean) / math.sqrt(max(1, repeats * (repeats - 1))))
+        of_rows = by_group(rises.mean(axis=0) - mean, groups_at(self._whole[0].groups, np.flatnonzero(self._counted)))
+        student = t.ppf(0.975, repeats - 1) / math.sqrt(repeats * (repeats - 1)) if repeats > 1 else 0
+        noise = np.append(of_rows / rises.shape[1], (rises.mean(axis=1) - mean) * student / Z)
         self._found[client] = _Found(around(mean, Z * math.sqrt(noise @ noise)), noise, is_explained)
 
+    def _losses(self, results: Sequence[EvaluationResult]) -> Array:
+        """By (repeat, row). A loss of the user's own has no term for each row."""
+        losses = np.array([np.full(one.examples, one.measured["loss"], float) for one in results])
+        for own, told in zip(losses, (one.predictions for one in results), strict=True):
+            if told:
+                own[:] = told.losses() * row_weights(told, self._class_weights)
+        return np.asarray(losses[:, self._counted])
+
     def valuation(self) -> Valuation:
-        examples, repeats = self._whole[0].examples, len(self._whole)
-        return Valuation(method="retrained", examples=examples, clients=_ranked(self._found), repeats=repeats)
+        losses, clients = self._losses(self._whole), _ranked(self._found)
+        (repeats, examples), loss = losses.shape, float(losses.mean()) if np.isfinite(losses).all() else None
+        return Valuation(method="retrained", examples=examples, loss=loss, clients=clients, repeats=repeats)
 
 
 def _ranked(found: Mapping[str, _Found]) -> list[ClientValue]:
@@ -161,4 +182,4 @@ def bounded(sums: Sums, examples: int) -> Sums:
     if (share := examples / sums.examples) >= 1:
         return sums
     gradient, curvature, scatter = share * sums.gradient, math.sqrt(share) * sums.curvature, share * sums.scatter
-    return replace(sums, examples=examples, gradient=gradient, curvature=curvature, scatter=scatter)
+    return Sums(examples, gradient, curvature, scatter, sums.explained, share * sums.loss)

@@ -434,7 +434,7 @@ class ColumnUse(Record):
 class ClientValue(Record):
     """The rise in held-out loss without a client, and the clients that are `alike` as far as those rows can tell.
 
-    It is `explained` unless its labels seem unrelated to the model's predictions. Then its own rows are left out.
+    It is `explained` unless its labels seem unrelated to the model's predictions. Then its rows do not count.
     """
 
     client: str
@@ -446,12 +446,13 @@ class ClientValue(Record):
 class Valuation(Record):
     """The clients from the highest value down, and then the unexplained, as scored on so many held-out `examples`.
 
-    Retrained ones are means of so many `repeats`.
+    The model has the `loss` there. Retrained ones are means of so many `repeats`.
     """
 
     method: Literal["estimated", "retrained"]
     examples: int
     clients: list[ClientValue]
+    loss: float | None = None
     repeats: int = 1
 
 

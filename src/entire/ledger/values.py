@@ -12,11 +12,12 @@ from entire.ledger.entries import ClientValue
 from entire.ledger.members import Member
 
 Advice: TypeAlias = Literal["invite", "unclear", "review", "unknown"]
-_MOST_REPEATS, _MOST_TRAININGS = 8, 72  # Unless more are asked for.
+_USUAL_REPEATS, _USUAL_TRAININGS, _MOST_REPEATS = 8, 72, 1000
 NO_TEST = "The run has no held-out examples, on which a value is measured. Give it a test set."
 NO_SUMS = (
     "No values were estimated. That needs held-out examples, two clients that delivered and sent their sums, and a "
-    "model that gives each example one class, amount or risk."
+    "model that gives each example one class, amount or risk. A client withholds sums that a few of its rows dominate, "
+    "as those of a rare class do."
 )
 PRIVATE = (
     "The run has [privacy], so it has no values. A value is an exact figure on one client's rows, which is what the "
@@ -29,7 +30,7 @@ class Worth:
     """The `value` is the rise in held-out loss without the client, with its 95% interval, or None if it is unknown.
 
     It cannot be told from the clients in `alike`. If it is not `explained`, its labels seem unrelated to the model, and
-    it is scored on the others' held-out rows alone. `advice` is "invite" if it clearly helps, and "review" if it
+    its held-out rows do not count. `advice` is "invite" if it clearly helps, and "review" if it
     clearly hurts, is not explained, or most of its work failed the screen.
     """
 
@@ -77,8 +78,8 @@ def has_values(books: Books) -> bool:
 def check_repeats(retrain: bool, repeats: int | None) -> None:
     if repeats is not None and not retrain:
         raise InputError("Repeats are those of retraining. Ask for retraining too, or leave them out.")
-    if repeats is not None and not (isinstance(repeats, Integral) and repeats > 0):
-        raise InputError(f"The number of repeats is {repeats!r}. Give a whole number from 1 up.")
+    if repeats is not None and not (isinstance(repeats, Integral) and 0 < repeats <= _MOST_REPEATS):
+        raise InputError(f"The number of repeats is {repeats!r}. Give a whole number from 1 to {_MOST_REPEATS}.")
 
 
 def repeats_of(books: Books, retrain: bool, repeats: int | None) -> int:
@@ -88,7 +89,7 @@ def repeats_of(books: Books, retrain: bool, repeats: int | None) -> int:
         return int(repeats)
     if retrain and (known := books.period.valuation) and known.method == "retrained":
         return known.repeats
-    return retrain * min(_MOST_REPEATS, max(1, _MOST_TRAININGS // (1 + len(books.members))))
+    return retrain * min(_USUAL_REPEATS, max(1, _USUAL_TRAININGS // (1 + len(books.members))))
 
 
 def needs_working_out(books: Books, repeats: int = 0) -> bool:
@@ -135,7 +136,7 @@ def values_of(books: Books) -> Values:
         method=period.valuation.method,
         period=period.number,
         examples=period.valuation.examples,
-        loss=period.latest_metrics.get("loss"),
+        loss=period.valuation.loss,
         currency=books.opened.currency,
         repeats=period.valuation.repeats,
     )

@@ -45,7 +45,7 @@ def value_lines(values: Values) -> list[str]:
         (named["review"][::-1], "Review before you invite again, since each hurts the model or looks faulty: {}."),
         (named["unclear"], "The held-out rows cannot tell whether these help or hurt: {}."),
         (named["unknown"], "Not measured, since they left, delivered nothing of use or sent no sums: {}."),
-        (apart, "Last, and scored on the others' rows alone, since their labels seem unrelated to the model: {}."),
+        (apart, "Last, with their held-out rows left out, since their labels seem unrelated to the model: {}."),
     ]
     lines = [text.format(listed(names)) for names, text in claims if names]
     return [*lines, *_alike_lines(values.clients), "A value is advice. It changes nobody's pay."]

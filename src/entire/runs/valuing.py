@@ -20,6 +20,7 @@ from entire.runs.job import Job
 from entire.runs.outputs import refresh_outputs
 from entire.runs.resuming import refuse_other_job, settings_to_resume, stored_settings
 from entire.runs.retraining import Retraining
+from entire.server.period_evaluation import PeriodEvaluator
 from entire.server.selection import kept_weights
 from entire.server.valuation import valuation
 
@@ -51,8 +52,7 @@ def add_values(job: Job, out: Path, *, retrain: bool, repeats: int | None, progr
             return books
         learner.load(state, out)
         weights, config = kept_weights(state, learner.layout.buffers), stored_settings(books, job.config)
-        loss = books.period.latest_metrics.get("loss", 0)
-        found = books.period.valuation or valuation(learner, job.fleet, config, books, state, weights, loss)
+        found = books.period.valuation or valuation(learner, job.fleet, config, books, state, weights)
         if retrain:
             unexplained = {one.client for one in (found.clients if found else ()) if not one.explained}
             found = _retrained(job, books, out, unexplained, repeats, progress)
@@ -66,8 +66,11 @@ def add_values(job: Job, out: Path, *, retrain: bool, repeats: int | None, progr
 
 def _retrained(job: Job, books: Books, out: Path, unexplained: set[str], repeats: int, progress: bool) -> Valuation:
     """The model with everyone is trained again too, so that nothing else differs."""
-    learner = job.learner
-    first = learner.evaluate(learner.first_weights(stored_settings(books, job.config)))
+    learner, config = job.learner, stored_settings(books, job.config)
+    first, evaluator = (
+        learner.evaluate(learner.first_weights(config)),
+        PeriodEvaluator(learner, job.fleet, config, books),
+    )
     if "loss" not in first:
         raise InputError(NO_TEST)
     start, end = books.periods[0].opened.start_metrics.get("loss"), books.period.latest_metrics.get("loss")
@@ -80,12 +83,13 @@ def _retrained(job: Job, books: Books, out: Path, unexplained: set[str], repeats
 
         def results(without: str | None) -> Iterator[EvaluationResult]:
             for luck in range(repeats):
-                result = learner.examine(Retraining(job, history, without, luck).weights())
+                weights = Retraining(job, history, without, luck).weights()
+                result = learner.examine(weights, evaluator.personal_parts(weights, slopes=bool(learner.table_shape)))
                 assert result
                 advance()
                 yield result
 
-        found = Retrained(list(results(None)), learner.test_owners)
+        found = Retrained(list(results(None)), learner.test_owners, unexplained, config.training.class_weights)
         for client in clients:
-            found.add(client, list(results(client)), is_explained=client not in unexplained)
+            found.add(client, list(results(client)))
     return found.valuation()

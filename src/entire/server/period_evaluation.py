@@ -79,7 +79,6 @@ class PeriodEvaluator:
             baselines = [constant, own or self._trained("largest", tested), self._trained("pooled", tested)]
             columns = self._columns(weights, tested, listed)
         is_valued = alone and stop_reason != "diverged" and is_due_at_close(books)
-        loss = finite(metrics).get("loss", 0)
         return PeriodClosed(
             stop_reason=stop_reason,
             metrics=finite(metrics | {PERSONAL + name: value for name, value in personal.items()}),
@@ -93,7 +92,7 @@ class PeriodEvaluator:
             personal={client: parts[client].tolist() for client in sorted(parts)},
             baselines=list(filter(None, baselines)),
             columns=columns,
-            valuation=valuation(learner, self._fleet, self._config, books, state, weights, loss) if is_valued else None,
+            valuation=valuation(learner, self._fleet, self._config, books, state, weights) if is_valued else None,
         ), weights
 
     def _trained(self, kind: BaselineKind, tested: EvaluationResult | None) -> Baseline | None:
@@ -130,7 +129,7 @@ class PeriodEvaluator:
 
         Clients train with their intercepts, so little pulls the model's own bias into place.
         """
-        intercepts = {name: own for name, own in self._intercepts_at(weights).items() if only is None or name in only}
+        intercepts = {name: own for name, own in self.personal_parts(weights).items() if only is None or name in only}
         if not intercepts:
             return weights, {}
         common = common_intercept(intercepts.values())
@@ -138,11 +137,11 @@ class PeriodEvaluator:
             return weights, intercepts
         return centred, {client: own - common for client, own in intercepts.items()}
 
-    def _intercepts_at(self, weights: Weights) -> Intercepts:
+    def personal_parts(self, weights: Weights, *, slopes: bool = False) -> Intercepts:
         if not self._config.training.personalise:
             return {}
-        request = Request(local=self._config.training.local, min_count=self._floor, evaluate=False)
-        return self._intercepts(self._ask(weights, dict.fromkeys(self._clients(), request)), slopes=False)
+        request = Request(local=self._config.training.local, min_count=self._floor, evaluate=False, slopes=slopes)
+        return self._intercepts(self._ask(weights, dict.fromkeys(self._clients(), request)), slopes=slopes)
 
     def _intercepts(self, assessments: Mapping[str, Assessment], *, slopes: bool = True) -> Intercepts:
         """A model's last parameter has a row for each output. Failing that, the usual length is the right one."""

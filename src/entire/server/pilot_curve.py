@@ -21,7 +21,6 @@ Score = TypeVar("Score", float, Array)
 _DRAWS, _POINTS = 1000, 60
 _LEAST_LEARNT = 0.05
 _FURTHEST = 30  # A new run is forecast down to so many times fewer turns than the pilot had.
-COUNTED = ("accuracy", "balanced_accuracy")  # They jump when a row's class changes.
 
 
 @dataclass(frozen=True)
@@ -43,9 +42,21 @@ class Law:
 
 
 # For a new run and for a further period, from `benchmarks/forecast.py fit`.
-NETWORKS = Law(23.0, 1.6, 0.93, 0.61, 0.55, 0.11, 0.34), Law(15.0, 1.6, 0.83, 0.45, 0.49, 0.12, 0.4)
-TREES = Law(0.99, 0.77, 0.18, 0.65, 0.42, 0.015, 1.5, 0.017), Law(0.73, 0.67, 0.2, 0.79, 0.27, 0.056, 0.38, 0.27)
-TREES_COUNTED = Law(0.91, 1.8, 0.24, 0.61, 0.75, 0.22, 0.17, 0.51), Law(1.3, 1.8, 0.42, 0.71, 0.97, 0.2, 0.42, 0.39)
+LAWS = {
+    "networks": (Law(23.0, 1.6, 0.93, 0.61, 0.55, 0.11, 0.34), Law(15.0, 1.6, 0.83, 0.45, 0.49, 0.12, 0.4)),
+    "amounts": (Law(0.33, 1.0, 0.16, 0.53, 0.22, 0.051, 0.47, 0.63), Law(0.32, 1.0, 0.29, 0.37, 0.2, 0.05, 0.44, 0.98)),
+    "chances": (Law(1.3, 0.68, 0, 0.49, 0.28, 0.032, 1.2), Law(1.9, 1.0, 0.24, 0.41, 0.33, 0.048, 0.49, 0.051)),
+    "counts": (Law(0.88, 1.0, 0.015, 0.58, 0.7, 0.12, 0.47, 0.17), Law(0.44, 1.0, 0.069, 0.61, 0.65, 0.095, 0.22, 1.0)),
+}
+
+
+def law_name(books: Books, metric: str) -> str:
+    """Trees have one for amounts, one for scores that jump when a row's class changes, and one for the rest."""
+    if books.period.opened.settings["model"]["name"] != "trees":
+        return "networks"
+    if "rmse" in books.period.latest_metrics:
+        return "amounts"
+    return "counts" if metric in ("accuracy", "balanced_accuracy") else "chances"
 
 
 @dataclass(frozen=True)
@@ -98,7 +109,7 @@ def pilot_curve(books: Books, offer: Offer, metric: str | None = None, *, goes_o
         raise InputError(f"The run trained {model!r}, so it tells nothing of {planned.name!r}. Use --forecast.")
     scores = books.period.closed.metrics
     metric = chosen_metric(metric, [name for name in scores if name in (*SHARES, "r2") or metric_sign(name) < 0])
-    law = (NETWORKS if model != "trees" else TREES_COUNTED if metric in COUNTED else TREES)[goes_on]
+    law = LAWS[law_name(books, metric)][goes_on]
     pilot, clients = Pilot.of(books, metric), offer.menu.market.clients + len(offer.agreements.deals)
     most = offer.config.training.rounds * pilot.availability
     reach = np.geomspace(min(1, pilot.turns / most) / _FURTHEST ** (1 + goes_on), 1, _POINTS)

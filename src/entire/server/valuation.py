@@ -26,12 +26,9 @@ def is_due_at_close(books: Books) -> bool:
 
 
 def valuation(
-    learner: Learner, fleet: Fleet, config: ResolvedConfig, books: Books, state: State, weights: Weights, loss: float
+    learner: Learner, fleet: Fleet, config: ResolvedConfig, books: Books, state: State, weights: Weights
 ) -> Valuation | None:
-    """It is scored on the server's test set if there is one, and else on the clients' held-out examples.
-
-    `loss` is the model's there.
-    """
+    """It is scored on the server's test set if there is one, and else on the clients' held-out examples."""
     members = {
         member.client: member for member in books.members if member.delivered > member.failed and not member.left
     }
@@ -46,14 +43,14 @@ def valuation(
         return {client: bounded(sums, members[client].examples) for client, sums in found if sums}
 
     below = learner.learnt_below(weights, Scope(state, "optimiser"), each("line"))
-    return estimated(each("training"), held_out or each("held_out"), request.min_count, below, loss)
+    return estimated(each("training"), held_out or each("held_out"), request.min_count, below)
 
 
 def _of_the_test_set(learner: Learner, weights: Weights, request: Request) -> dict[str, Sums]:
     if (readout := learner.readout(weights)) is None:
         return {}
     owners = np.full(len(readout.terms[0]), "") if readout.owners is None else readout.owners
-    summing = Summing(personal=request.local.personalise and readout.owners is not None)
+    summing = Summing(1, request.local.class_weights, request.local.personalise and readout.owners is not None)
     each = {
         name: summing.sums(readout, rows, is_held_out=True) for name, rows in zip(*rows_by_owner(owners), strict=True)
     }

@@ -96,7 +96,8 @@ def fitted_curve(metric: str, places: Array, scores: Array) -> ScoreCurve:
     mean, half = smooth(scores.mean(axis=1)), smooth(quantile * math.sqrt(1 + 1 / seeds) * deviations)
     sign = metric_sign(metric)  # Bad luck has a long tail, but good luck gives no more than a larger budget can.
     lucky = sign * np.minimum.accumulate((sign * mean + half)[::-1])[::-1]
-    low, high = np.sort([mean - sign * half, sign * np.maximum(sign * lucky, sign * mean + half.min())], axis=0)
+    unlucky = np.maximum(sign * mean - half, (sign * scores).min() - half.min())  # A failed trial shows the worst.
+    low, high = np.sort([sign * unlucky, sign * np.maximum(sign * lucky, sign * mean + half.min())], axis=0)
     limits = (0, 1) if metric in SHARES else (0 if scores.min() > 0 and metric != "r2" else -np.inf, np.inf)
     return ScoreCurve(
         metric,
