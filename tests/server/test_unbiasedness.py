@@ -96,6 +96,16 @@ def test_spread_keeps_each_rounds_rates_and_reaches_more_clients_in_a_cycle():
     assert (spread @ levels).sum(axis=1).std() < (afresh @ levels).sum(axis=1).std()
 
 
+def test_a_rota_keeps_each_rounds_rates_and_gives_each_client_the_turns_that_it_signed_for():
+    levels, config = np.array([0.7, 0.3, 0.14, 0.07]), simple_config(20, schedule="rota")
+    method = Method.of(config.model_copy(update={"training": config.training.model_copy(update={"rounds_before": 7})}))
+    method.schedule.start(levels, np.ones(4))
+    draws = map(Randomness.from_seed, range(400))
+    invited = np.array([[np.isin(range(4), method.invite(own, number)) for number in range(8, 28)] for own in draws])
+    assert invited.mean(axis=0) == pytest.approx(np.tile(levels, (20, 1)), abs=0.08)
+    assert np.abs(invited.sum(axis=1) - 20 * levels).max() < 2
+
+
 def test_kinds_evens_out_a_kind_that_was_drawn_thrice_and_goes_on_from_its_state():
     def kinds(state):
         aggregator = AGGREGATORS["kinds"]()

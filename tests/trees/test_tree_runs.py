@@ -51,6 +51,13 @@ def test_it_matches_pooled_boosted_trees_although_clients_take_part_unequally():
     assert np.mean((ours - new.y) ** 2) < 1.05 * np.mean((pooled - new.y) ** 2)
 
 
+def test_with_a_menu_for_each_size_pay_follows_the_contracts_and_not_the_draws():
+    result = run(frame_of("two", 400), contracts__budget=2.5, training__rounds=30, population__costs=[2] * 4)
+    clients = result.statement.clients
+    assert all(abs(one.delivered - 30 * one.participation) < 2 for one in clients)
+    assert [one.earned for one in clients] == sorted((one.earned for one in clients), reverse=True)
+
+
 @pytest.mark.parametrize("task", ["two", "three", "amount", "survival"])
 def test_the_exported_file_predicts_the_same_in_xgboost(task, cli):
     run(frame := frame_of(task, 500), training__rounds=8)

@@ -57,7 +57,7 @@ class TrainingSection(LocalSection):
     )
     rounds: int = setting(200, "Of one period.", ge=1, le=MAX_ROUNDS)
     equalise_steps: bool | None = setting(None, "Gives every client the same rate × steps.")
-    schedule: Part = setting(None, '`"independent"`, `"systematic"`, `"spread"` or your own.')
+    schedule: Part = setting(None, '`"independent"`, `"systematic"`, `"spread"`, `"rota"` or your own.')
     aggregator: Part = setting(None, '`"unbiased"`, `"average"`, `"memory"`, `"drift"`, `"kinds"` or your own.')
     server_optimiser: Part = setting(None, '`"sgd"`, `"adam"`, `"muon"`, `"whitened"` or your own.', changes="never")
     server_learning_rate: Positive | None = setting(None, "Multiplies the optimiser's direction.")

@@ -58,7 +58,7 @@ def sign_period(
 
     model = learner.facts()
     model = replace(model, own_loop=model.own_loop or any(one.own_loop for one in answers), grows=grows)
-    federation = recipes.Federation(sign_up.signed, model, books.rounds_completed if books else 0)
+    federation = recipes.Federation(sign_up.signed, model, books.rounds_completed if books else 0, bool(offer.by_size))
     resolved, recipe_warnings = recipes.resolve(config, federation, out)
     weights = carried or learner.first_weights(resolved)
     coverage = OfferCoverage(federation.cohort, sign_up.signed.scale)

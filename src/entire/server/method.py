@@ -17,7 +17,7 @@ from entire.server.aggregators import AGGREGATORS, Aggregator
 from entire.server.optimisers import OPTIMISERS
 from entire.server.optimisers.base import ServerOptimiser
 from entire.server.privacy.policy import Privacy, privacy_policy
-from entire.server.schedules import SCHEDULES, Schedule, Systematic
+from entire.server.schedules import SCHEDULES, Rota, Schedule, Systematic
 
 Kind = TypeVar("Kind")
 
@@ -36,6 +36,9 @@ class Method:
         """Until a recipe has chosen them, the aggregator and the optimiser are the plainest."""
         training, privacy = config.training, privacy_policy(config, noise)
         schedule = make_part("schedule", chosen_schedule(config), Schedule, SCHEDULES, config.folder)  # type: ignore[type-abstract]
+        if isinstance(schedule, Rota):
+            first = 1 + getattr(training, "rounds_before", 0)
+            schedule.rounds = range(first, first + training.rounds)
         aggregator = make_aggregator(config, "unbiased" if training.aggregator is None else training.aggregator)
         optimiser = make_optimiser(config, "sgd" if training.server_optimiser is None else training.server_optimiser)
         privacy.check_method(training, schedule, aggregator)

@@ -39,11 +39,12 @@ _ALL_ROUNDS_ALONE, _FEWEST_ROUNDS_ALONE = 2000, 30  # Of all clients together, a
 
 @dataclass(frozen=True)
 class Federation:
-    """What a recipe knows: those who signed, the model, and the rounds of earlier periods."""
+    """What a recipe knows: those who signed, the model, the rounds of earlier periods, and if menus go by size."""
 
     signed: SignedUp
     model: ModelFacts
     rounds_before: int = 0
+    by_size: bool = False
 
     @property
     def clients(self) -> int:
@@ -120,12 +121,20 @@ class Finetune(Paper):
         return {"learning_rate": rate, "equalise_steps": False, "server_momentum": 0.0, "server_decay": 1.0}
 
 
+class Growing(Paper):
+    """A model that grows needs the unbiased step, and nothing else of a recipe."""
+
+    def schedule(self, config: Config, federation: Federation) -> object:
+        """With a menu for each size, the luck of the draws must not pay a small client more than a large one."""
+        usual = chosen_schedule(config)
+        return "rota" if federation.by_size and usual == "systematic" else usual
+
+
 _RECIPES = {"paper": Paper(), "tuned": Tuned(), "finetune": Finetune()}
 
 
 def _recipe(config: Config, federation: Federation) -> Paper:
-    """A model that grows needs the unbiased step, and nothing else of a recipe."""
-    return _RECIPES["paper" if federation.model.grows else config.training.recipe]
+    return Growing() if federation.model.grows else _RECIPES[config.training.recipe]
 
 
 def check_growing(config: Config) -> None:

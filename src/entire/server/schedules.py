@@ -70,14 +70,27 @@ class Spread(Systematic):
     """
 
     def round_draws(self, source: Randomness, round_number: int) -> Array:
-        clients = int(np.count_nonzero(self.levels))
-        length = math.ceil(clients / max(self.levels.sum(), clients / _LONGEST_CYCLE)) if clients else 1
-        cycle, place = divmod(round_number - 1, length)
+        clients, (cycle, place, length) = int(np.count_nonzero(self.levels)), self._in_cycle(round_number)
         key = cycle, clients  # A departure changes the levels by what was spent, so what follows is drawn anew.
         draws = source.uniform(len(self.levels) + 1, "cycle's order", *key)
         part = source.permutation(length, "cycle's parts", *key)[place]
         draws[0] = (part + source.uniform(1, "invitations", round_number)[0]) / length
         return draws
+
+    def _in_cycle(self, round_number: int) -> tuple[int, int, int]:
+        """Its number, the round's place in it, and its length."""
+        clients = np.count_nonzero(self.levels)
+        length = math.ceil(clients / max(self.levels.sum(), clients / _LONGEST_CYCLE)) if clients else 1
+        return *divmod(round_number - 1, length), length
+
+
+class Rota(Spread):
+    """`Spread`, with the period's `rounds` as its cycle. So a client's turns are within two of what it signed for."""
+
+    rounds = range(1, 2)
+
+    def _in_cycle(self, round_number: int) -> tuple[int, int, int]:
+        return self.rounds.start, (round_number - self.rounds.start) % len(self.rounds), len(self.rounds)
 
 
 def systematic(levels: Array, order: Array, offset: float) -> Array:
@@ -86,4 +99,4 @@ def systematic(levels: Array, order: Array, offset: float) -> Array:
     return np.sort(order[np.diff(points_passed, prepend=0) > 0])
 
 
-SCHEDULES = {"independent": Independent, "systematic": Systematic, "spread": Spread}
+SCHEDULES = {"independent": Independent, "systematic": Systematic, "spread": Spread, "rota": Rota}
