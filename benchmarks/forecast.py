@@ -67,7 +67,8 @@ UNTOUCHED = {
     "College": ("College", 5, 40, (8, 25, 100)),
     "hpc_data": ("hpc_data", 8, 40, (6, 20, 70)),
 }
-_START = (2, 1.0, 0.4, 0.5, 0.5, 0.07, 0.4, 0.1)  # A `Law`, from which the search for the best begins.
+# The `Law` from which the search begins, for trees and for networks. It hardly moves a constant that starts at 1.
+_STARTS = (2, 1.0, 0.4, 0.5, 0.5, 0.07, 0.4, 0.1), (8, 1.3, 0.7, 0.5, 0.5, 0.07, 0.4, 0.1)
 IMAGES = ("digits", "mnist", "fashion-mnist")
 
 
@@ -197,7 +198,8 @@ def fit(jobs):
         def loss(logarithms):
             return np.mean(np.maximum(tails * (miss := misses(logarithms)), (tails - 1) * miss))
 
-        best = minimize(loss, np.log(_START), method="Nelder-Mead", options={"maxfev": 1200, "adaptive": True})
+        start = np.log(_STARTS[kind == "networks"])
+        best = minimize(loss, start, method="Nelder-Mead", options={"maxfev": 1200, "adaptive": True})
         inside = np.mean((misses(best.x)[:, 0] >= 0) & (misses(best.x)[:, 2] <= 0))
         law = tuple(float(f"{x:.2g}") for x in np.exp(best.x))
         print(f"{kind}, {goes_on=}: Law{law} covers {inside:.0%} of {len(cases)}", flush=True)

@@ -149,6 +149,11 @@ def test_another_base_rate_does_not_make_labels_unrelated(has_classes):
     assert is_explained(Classified(chances, (labels > 0).astype(int)) if has_classes else Estimated(scores, labels))
 
 
+def test_a_weak_signal_seldom_makes_honest_labels_seem_unrelated():
+    draws = np.random.default_rng(0).normal(size=(300, 2, 30))
+    assert np.mean([is_explained(Estimated(0.2 * signal, 0.2 * signal + noise)) for signal, noise in draws]) > 0.95
+
+
 @pytest.mark.parametrize(("positives", "is_told"), [(1, False), (3, False), (12, True)])
 def test_held_out_sums_that_a_few_rows_dominate_are_withheld(positives, is_told):
     units, labels = np.random.default_rng(0).normal(size=(40, 1, 3)), (np.arange(40) < positives).astype(int)

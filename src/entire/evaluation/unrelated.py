@@ -11,7 +11,7 @@ _LITTLE, _CERTAIN = 0.2, 2.0  # Of a promised lead, and standard errors.
 
 
 def is_explained(*parts: Predictions) -> bool:
-    """Unless the predictions do clearly worse than their mean would, or keep little of the lead that they promise.
+    """Unless the predictions keep little of the lead over a constant that they promise, and clearly less than all.
 
     The `parts` count together. Honest clients differ in their base rates, so the predictions are first moved to this
     one's. Rows of one class cannot show anything.
@@ -22,7 +22,8 @@ def is_explained(*parts: Predictions) -> bool:
     columns = [np.concatenate([getattr(part, name) for part in parts]) for name in names]
     if isinstance(parts[0], Timed):
         own = Timed(*columns)
-        constant, promised = Timed(0 * own.risks, own.times, own.events), 0.0
+        constant = Timed(0 * own.risks, own.times, own.events)
+        promised = float(own.events.mean()) * math.log1p(own.risks.var()) / 2  # Roughly.
     elif isinstance(parts[0], Estimated):
         own = Estimated(*(column - column.mean() for column in columns))
         constant = Estimated(np.full(len(own.labels), own.predictions.mean()), own.labels)
@@ -36,4 +37,4 @@ def is_explained(*parts: Predictions) -> bool:
             return True
     excess = own.losses() - constant.losses()
     lead, error = -excess.mean(), excess.std() / math.sqrt(len(excess))
-    return bool(lead >= max(-error, min(_LITTLE * promised, promised - _CERTAIN * error)))
+    return bool(lead >= min(_LITTLE * promised, promised - _CERTAIN * error))
