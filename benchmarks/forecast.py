@@ -54,10 +54,6 @@ DEVELOPMENT = {
     "Hitters": ("Hitters", 3, 30, (12, 35, 100)),
     "Computers, a rare class": ("Computers premium", 40, 40, (2, 8, 30)),
     "Computers, three classes": ("Computers screen", 20, 30, (4, 12, 40)),
-}
-UNTOUCHED = {
-    "Fashion-MNIST": ("fashion-mnist", 100, 40, (1, 3, 9)),
-    "digits, 30 clients": ("digits", 30, 30, (4, 15, 60)),
     "Contraception": ("Contraception", 60, 50, (2, 8, 30)),
     "mlc_churn": ("mlc_churn", 51, 50, (2, 8, 30)),
     "concrete": ("concrete", 4, 50, (8, 25, 100)),
@@ -66,6 +62,18 @@ UNTOUCHED = {
     "credit_data": ("credit_data", 12, 50, (4, 15, 60)),
     "College": ("College", 5, 40, (8, 25, 100)),
     "hpc_data": ("hpc_data", 8, 40, (6, 20, 70)),
+}
+UNTOUCHED = {
+    "Fashion-MNIST": ("fashion-mnist", 100, 40, (1, 3, 9)),
+    "digits, 30 clients": ("digits", 30, 30, (4, 15, 60)),
+    "attrition": ("attrition", 8, 50, (5, 20, 80)),
+    "CPS1985": ("CPS1985", 5, 40, (8, 25, 100)),
+    "Pima.te": ("Pima.te", 4, 30, (10, 30, 100)),
+    "watch": ("watch", 10, 30, (6, 20, 70)),
+    "meats": ("meats", 3, 40, (12, 35, 100)),
+    "diamonds": ("diamonds", 10, 30, (4, 15, 60)),
+    "Caravan": ("Caravan", 10, 30, (6, 20, 70)),
+    "wine": ("wine", 3, 30, (15, 40, 100)),
 }
 # The `Law` from which the search begins, for trees and for networks. It hardly moves a constant that starts at 1.
 _STARTS = (2, 1.0, 0.4, 0.5, 0.5, 0.07, 0.4, 0.1), (8, 1.3, 0.7, 0.5, 0.5, 0.07, 0.4, 0.1)
