@@ -99,6 +99,16 @@ def test_a_pilot_of_trees_on_a_rare_class_has_little_accuracy_to_lose(cli):
     assert (too_small.code, "leaves out 1 budget" in too_small.out) == (0, True)
 
 
+def test_a_pilot_without_a_mistake_leaves_room_for_some(cli):
+    rows = [f"{row % 2 * 9 + row / 100},{'ab'[row // 100]},{row % 2}" for row in range(200)]
+    Path("table.csv").write_text("\n".join(["x,site,ill", *rows]))
+    job = {"data__file": "table.csv", "data__label": "ill", "data__client": "site", "data__keep": '["x"]'}
+    job |= {"training__rounds": 3, "contracts__budget": 20}
+    assert cli("run", "--out", "pilot", "--json", **job).json["accuracy"] == 1
+    last = cli("plan", "--pilot", "pilot", "--json", **job).json["forecast"]["scores"][-1]
+    assert 0.85 < last["low"] < 0.95 < last["score"] < last["high"] == 1
+
+
 def test_a_real_runs_folder_needs_no_configuration(cli, grid):
     grid.serve("contracts.budget = 4")
     plan = cli("plan", grid.folder / "run", "--json", period__top_up=1).json

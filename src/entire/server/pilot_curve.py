@@ -114,6 +114,13 @@ def pilot_curve(books: Books, offer: Offer, metric: str | None = None, *, goes_o
     most = offer.config.training.rounds * pilot.availability
     reach = np.geomspace(min(1, pilot.turns / most) / _FURTHEST ** (1 + goes_on), 1, _POINTS)
     errors = pilot.errors(law, pilot.turns * goes_on + most * reach, clients)
+    if metric in SHARES:  # A model that makes no mistake on a few test rows can still make three.
+        diagnostics = books.period.closed.diagnostics
+        row = 1 / (np.sum(diagnostics.confusion) if diagnostics and diagnostics.confusion else pilot.examples / 4)
+        errors[0], errors[2] = (
+            np.minimum(errors[0], errors[1] - row).clip(0),
+            np.maximum(errors[2], errors[1] + 3 * row),
+        )
     low, middle, high = np.sort(
         as_error(metric, np.minimum(errors, 1) if metric in SHARES else errors), axis=0
     ).tolist()
