@@ -45,6 +45,11 @@ def test_the_budget_for_a_target_gives_that_score(metric, sign):
     assert forecast(curve, designs, [1, 100]).scores[0].budget == 100
 
 
+def test_trials_that_fail_or_learn_have_no_range_far_below_the_failures():
+    scores = np.array([[0.5, 0.5, 0.5, 0.8, 0.8], [0.80, 0.81, 0.82, 0.81, 0.80], [0.81, 0.82, 0.83, 0.82, 0.81]])
+    assert 0.47 < min(fitted_curve("accuracy", np.log([0.01, 0.1, 1]), scores).low) < 0.5
+
+
 def test_trials_are_the_runs_that_the_configuration_gives_with_other_seeds(cli, monkeypatch):
     monkeypatch.setattr("entire.studies.trial_curve.SEEDS", 2)
     asked = ("--target", "50%", "--budgets", 10, "--jobs", 1, "--plot", "plan.svg", "--json")

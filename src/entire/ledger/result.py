@@ -151,5 +151,5 @@ def quality_regression(before: Mapping[str, float], after: Mapping[str, float]) 
         change = f"loss rose from {before['loss']:.4g} to {after['loss']:.4g}"
     else:
         return []
-    remedy = 'If it is a pretrained network, use training.recipe = "finetune", or a lower training.learning_rate.'
+    remedy = 'For pretrained weights use training.recipe = "finetune", or a lower training.learning_rate.'
     return [f"The model ended worse than it started: its test {change}. {remedy}"] if is_worse else []
