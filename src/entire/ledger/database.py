@@ -18,7 +18,7 @@ FULL_SYNC = "PRAGMA fullfsync = ON; PRAGMA checkpoint_fullfsync = ON"  # Else ma
 _APPLICATION_ID = int.from_bytes(b"ENTI")
 _CACHE_KIB = 32 * 1024  # A round touches stored updates all over the file.
 WAIT_SECONDS = 600  # For another process's commit.
-_LOG_HEADER_BYTES = 32
+_LOG_HEADER_BYTES, _SETTLING_SECONDS = 32, 0.1
 _WITHOUT_INDEX = "mode=ro&vfs=unix-none"
 _NEEDS_WRITING = ("SQLITE_CANTOPEN", "SQLITE_READONLY", "SQLITE_PROTOCOL")
 _NOT_THE_FILES_FAULT = ("FULL", "IOERR", "READONLY", "CANTOPEN", "BUSY", "LOCKED", "PERM", "NOLFS", "PROTOCOL")
@@ -87,18 +87,22 @@ def _begin_reading(path: Path, mode: str | None = None) -> sqlite3.Connection:
 
 def _reading_mode(path: Path) -> str:
     """A connection that may write folds a crashed run's log into the file. One that may not leaves a new log behind."""
-    if not Path(f"{path}-wal").exists():
+    log, index = Path(f"{path}-wal"), Path(f"{path}-shm")
+    # A live run opens its log before the index, and closes it after. A reader without locks would delete that log.
+    if _size(log) and not index.exists():
+        time.sleep(_SETTLING_SECONDS)
+    if log.exists() and index.exists():
+        # A kill can leave a log with a header and no page, which SQLite cannot read without writing its index.
+        return "mode=ro" if _size(log) == _LOG_HEADER_BYTES else "mode=ro&readonly_shm=1"
+    if not _size(log):
         return "mode=rw" if os.access(path, os.W_OK) and os.access(path.parent, os.W_OK) else "immutable=1"
-    if Path(f"{path}-shm").exists():
-        return "mode=ro" if _is_bare(Path(f"{path}-wal")) else "mode=ro&readonly_shm=1"
     return _WITHOUT_INDEX if os.name == "posix" else "mode=ro"
 
 
-def _is_bare(log: Path) -> bool:
-    """A kill can leave a log with a header and no page, which SQLite cannot read without writing its index."""
+def _size(file: Path) -> int:
     with suppress(FileNotFoundError):
-        return log.stat().st_size == _LOG_HEADER_BYTES
-    return False
+        return file.stat().st_size
+    return 0
 
 
 @contextmanager
