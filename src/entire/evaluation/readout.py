@@ -69,11 +69,11 @@ def most_units(outputs: int) -> int:
 
 def narrowed(units: Array, most: int) -> Array:
     """Too many units are mixed into fewer, in the same way everywhere."""
-    return units if units.shape[-1] <= most else np.asarray(units @ _mixing(units.shape[-1], most))
+    return units if units.shape[-1] <= most else np.asarray(units @ random_mixes(units.shape[-1], most))
 
 
-@lru_cache(1)
-def _mixing(width: int, most: int) -> Array:
+@lru_cache(2)
+def random_mixes(width: int, most: int) -> Array:
     signs = np.random.RandomState(0).choice(np.array([-1, 1], np.float32), (width, most))
     return np.asarray(signs / math.sqrt(most))
 

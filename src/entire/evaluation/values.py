@@ -122,11 +122,12 @@ class Retrained:
         self._whole, self._unexplained, self._class_weights = whole, unexplained, class_weights
         are_faulty = np.isin(np.full(whole[0].examples, "") if owners is None else owners, list(unexplained))
         self._counted, self._found = ~are_faulty | are_faulty.all(), dict[str, _Found]()
+        self._whole_losses = self._losses(whole)
 
     def add(self, client: str, without: Sequence[EvaluationResult]) -> None:
         from scipy.stats import t
 
-        rises, repeats = self._losses(without) - self._losses(self._whole), len(without)
+        rises, repeats = self._losses(without) - self._whole_losses, len(without)
         mean, is_explained = float(rises.mean()), client not in self._unexplained
         if not all(one.predictions for one in (*without, *self._whole)):
             self._found[client] = _Found(Estimate(value=mean), np.zeros(0), is_explained)
@@ -145,7 +146,7 @@ class Retrained:
         return np.asarray(losses[:, self._counted])
 
     def valuation(self) -> Valuation:
-        losses, clients = self._losses(self._whole), _ranked(self._found)
+        losses, clients = self._whole_losses, _ranked(self._found)
         (repeats, examples), loss = losses.shape, float(losses.mean()) if np.isfinite(losses).all() else None
         return Valuation(method="retrained", examples=examples, loss=loss, clients=clients, repeats=repeats)
 

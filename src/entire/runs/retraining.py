@@ -37,7 +37,7 @@ class Retraining:
     """Every client but the one that it does `without` works in the same rounds as it did, with the same draws.
 
     Verdicts stand, and each period keeps the round that it kept. A client that has no data now is left out too.
-    Any `luck` but 0 takes those rounds in another order, and draws other batches and splits.
+    Any `luck` but 0 takes those rounds in another order, each with its own batches, and draws other splits.
     """
 
     def __init__(self, job: Job, history: Sequence[entries.Posted], without: str | None = None, luck: int = 0) -> None:
@@ -85,7 +85,7 @@ class Retraining:
         books, config, method = self._books, self._config, Method.of(self._config)
         examples = signed_columns(books)[2] * [member.client in self._clients for member in books.members]
         self._is_idle = not examples.any()
-        self._draws = Draws(config, method.privacy, books, Randomness.from_seed(config.seed + self._luck))
+        self._draws = Draws(config, method.privacy, books, Randomness.from_seed(config.seed))
         learner, examples = self._job.learner, examples + self._is_idle
         self._model = GlobalModel(method, config.training, learner, examples, self._state, self._luck)
         self._model.reweigh()

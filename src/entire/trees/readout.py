@@ -5,7 +5,6 @@ The line is fitted first, and the trees to what it leaves. So the line's step wi
 
 import math
 from collections.abc import Mapping
-from functools import lru_cache
 from itertools import pairwise
 
 import numpy as np
@@ -14,7 +13,7 @@ from scipy import linalg, sparse
 from entire.core.arrays import Array
 from entire.data.rows import Rows
 from entire.evaluation.outputs import predictions_of
-from entire.evaluation.readout import Readout, Sums, most_units, narrowed, newton_step, products, root
+from entire.evaluation.readout import Readout, Sums, most_units, narrowed, newton_step, products, random_mixes, root
 from entire.trees import ridge
 from entire.trees.design import Design
 from entire.trees.forest import Forest
@@ -35,7 +34,7 @@ def readout(forest: Forest, rows: Rows, min_count: int = 1, owners: Array | None
     design = scorer.design.told(forest, scorer.codes, floor) if min_count > 1 else scorer.design
     withheld, (room, mixes), trees = _withheld(forest, scorer.codes, floor), _widths(shape), len(forest.routes.roots)
     variance = _VARIANCE / (2 if shape.task == "regression" else 1)  # The trees lower half the squared error.
-    signs = _signs(len(forest.nodes), mixes) * np.float32(math.sqrt(variance / mixes / max(1, trees)))
+    signs = random_mixes(len(forest.nodes), mixes) * np.float32(math.sqrt(variance / max(1, trees)))
 
     def units_at(places: Array) -> Array:
         pieces = Design(shape, design.numbers[places], design.places[places]).pieces()
@@ -81,11 +80,6 @@ def _widths(shape: Shape) -> tuple[int, int]:
     """The most units for the line's inputs, and those for the leaves."""
     mixes = min(_MIXES, (most := most_units(shape.outputs)) // 2)
     return most - mixes - 1, mixes
-
-
-@lru_cache(1)
-def _signs(nodes: int, mixes: int) -> Array:
-    return np.random.RandomState(0).choice(np.array([-1, 1], np.float32), (nodes, mixes))
 
 
 def _withheld(forest: Forest, codes: Array, floor: Floor) -> sparse.csr_array:
